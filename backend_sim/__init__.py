@@ -1,0 +1,1 @@
+"""The simulated AI Core: it runs listings, and nothing else."""

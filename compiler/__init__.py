@@ -1,0 +1,1 @@
+"""The IR, its dependence graphs, the passes and emission of listings."""

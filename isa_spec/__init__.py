@@ -1,0 +1,1 @@
+"""The instruction set, the platforms, and the listing with its assembler."""

@@ -1,0 +1,1 @@
+"""A tile-kernel language, compiler and simulator for Ascend AI Cores."""
