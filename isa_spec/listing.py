@@ -1,0 +1,182 @@
+"""A listing: everything that a run needs, as data. `isa_spec.assembler` reads and writes its text."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TypeAlias
+
+from isa_spec.dtypes import DType
+from isa_spec.machine import Core, Memory
+from isa_spec.record import Form, Opcode
+
+FORMAT_VERSION = 1
+REGISTERS = 4096
+"""Scalar registers per core. The chip has fewer; spilling them is not modelled."""
+
+BLOCK_INDEX, BLOCK_COUNT, SUB_BLOCK = "block_idx", "block_num", "sub_block"
+
+
+@dataclass(frozen=True)
+class Location:
+    """A line of the user's source, or of the listing itself where it names no source."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@dataclass(frozen=True)
+class Register:
+    index: int
+
+
+@dataclass(frozen=True)
+class Named:
+    """A read-only register: `block_idx`, `block_num`, `sub_block`, a scalar parameter or a symbolic size.
+
+    Integers are extended to 64 bits, and floats of any width are held as float32 bits.
+    """
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Address:
+    """A byte in `base`: a tensor, one of the function's buffers, or a whole on-chip memory such as `ub`.
+
+    An access that leaves its base is out of bounds.
+    """
+
+    base: str
+    register: Register | None
+    offset: int
+
+
+@dataclass(frozen=True)
+class Label:
+    name: str
+
+
+Value: TypeAlias = Register | Named | Address | Label | int | float | str
+"""An operand. A float appears only where the operand's kind is FLOAT, and is a float32 value."""
+
+
+@dataclass(frozen=True)
+class Instruction:
+    opcode: Opcode
+    form: Form
+    operands: tuple[Value, ...]
+    """One for each of the opcode's operands, defaults included."""
+    location: Location | None = None
+
+
+@dataclass(frozen=True)
+class Size:
+    """Arithmetic on sizes that are known only at launch. `op` is `+ - * // %`, `min` or `max`."""
+
+    op: str
+    left: "Extent"
+    right: "Extent"
+
+
+Extent: TypeAlias = int | str | Size
+"""A number, the name of a symbolic size or integer parameter, or arithmetic on them."""
+
+
+def evaluate(extent: Extent, sizes: Mapping[str, int]) -> int:
+    if not isinstance(extent, Size):
+        return sizes[extent] if isinstance(extent, str) else extent
+    a, b = evaluate(extent.left, sizes), evaluate(extent.right, sizes)
+    if extent.op in ("//", "%"):
+        return 0 if b == 0 else divmod(a, b)[extent.op == "%"]
+    return {"+": a + b, "-": a - b, "*": a * b, "min": min(a, b), "max": max(a, b)}[extent.op]
+
+
+class Role(StrEnum):
+    INPUT = "input"
+    """The caller supplies it. The kernel may still write it."""
+    OUTPUT = "output"
+    """Allocated for each call, and returned."""
+    WORKSPACE = "workspace"
+    """Allocated for each call, and not returned."""
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    role: Role
+    dtype: DType
+    shape: tuple[Extent, ...]
+
+
+@dataclass(frozen=True)
+class Scalar:
+    name: str
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A named range of an on-chip memory. Buffers may overlap. The type and shape are only for display."""
+
+    name: str
+    memory: Memory
+    address: int
+    size: int
+    dtype: DType
+    shape: tuple[int, ...]
+    layout: str = "nd"
+    """`nd`, or the fractal layout of the last two axes: `zn`, `zz` or `nz`."""
+
+
+@dataclass(frozen=True)
+class Function:
+    """The instruction stream of one kind of core. It ends by running past its last instruction."""
+
+    name: str
+    core: Core
+    buffers: tuple[Buffer, ...]
+    body: tuple[Instruction | Label, ...]
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A grid of blocks. Each block runs `cube` once and `vector` on `vector_cores` cores; either may be absent.
+
+    Block b runs on AI Core b modulo their number. A launch with no cube function and one vector core a block
+    is spread over all the chip's vector cores instead.
+    """
+
+    blocks: Extent
+    cube: str | None
+    vector: str | None
+    vector_cores: int = 2
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A finding that the compiler made, which every run of the listing reports."""
+
+    kind: str
+    message: str
+    location: Location | None
+
+
+@dataclass(frozen=True)
+class Listing:
+    name: str
+    platform: str
+    """The name of the platform that it was compiled for, or the path of its file."""
+    params: tuple[Tensor | Scalar, ...]
+    symbols: tuple[str, ...]
+    """Each takes its value from the first input that has it as a whole dimension."""
+    returns: tuple[str, ...]
+    """The output tensors, in the order in which a call returns them."""
+    functions: tuple[Function, ...]
+    launches: tuple[Launch, ...]
+    """They run one after another."""
+    check_shapes: bool = True
+    """If not, an input's shape may differ from its declaration, which alone governs addressing."""
+    notices: tuple[Notice, ...] = ()

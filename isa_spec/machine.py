@@ -1,0 +1,74 @@
+"""The parts of an AI Core that every other module names."""
+
+from enum import StrEnum
+
+BLOCK = 32
+"""Bytes in a data block: the unit of UB and L1 addressing."""
+REPEAT = 256
+"""Bytes that one repeat of a vector instruction covers."""
+FRACTAL = 512
+"""Bytes in a fractal of L1, L0A or L0B: 16 rows of one block."""
+FRACTAL_ROWS = 16
+EVENT_IDS = 8
+CROSS_IDS = 16
+CROSS_COUNTER_MAX = 15
+
+
+class Arch(StrEnum):
+    """An instruction set generation. A3 has the A2 core."""
+
+    A2 = "a2"
+    A5 = "a5"
+
+
+class Core(StrEnum):
+    CUBE = "cube"
+    VECTOR = "vector"
+
+    @property
+    def other(self) -> "Core":
+        return Core.VECTOR if self is Core.CUBE else Core.CUBE
+
+
+class Pipe(StrEnum):
+    S = "s"
+    V = "v"
+    M = "m"
+    MTE1 = "mte1"
+    MTE2 = "mte2"
+    MTE3 = "mte3"
+    FIX = "fix"
+
+
+class Memory(StrEnum):
+    GM = "gm"
+    UB = "ub"
+    L1 = "l1"
+    L0A = "l0a"
+    L0B = "l0b"
+    L0C = "l0c"
+
+    @property
+    def core(self) -> Core | None:
+        """The kind of core that owns this memory; GM belongs to none."""
+        if self is Memory.GM:
+            return None
+        return Core.VECTOR if self is Memory.UB else Core.CUBE
+
+    @property
+    def alignment(self) -> int:
+        """The start alignment, in bytes, that suits every instruction on this memory."""
+        return {Memory.UB: BLOCK, Memory.L1: BLOCK, Memory.L0C: 2 * FRACTAL}.get(self, FRACTAL)
+
+
+PIPES = {
+    Core.CUBE: (Pipe.S, Pipe.M, Pipe.MTE1, Pipe.MTE2, Pipe.MTE3, Pipe.FIX),
+    Core.VECTOR: (Pipe.S, Pipe.V, Pipe.MTE2, Pipe.MTE3),
+}
+
+
+def has_flag(core: Core, src: Pipe, dst: Pipe) -> bool:
+    """Whether `core` has event flags from `src` to `dst`."""
+    if src is dst or src not in PIPES[core] or dst not in PIPES[core]:
+        return False
+    return core is Core.VECTOR or (Pipe.S not in (src, dst) and {src, dst} != {Pipe.M, Pipe.MTE3})
