@@ -1,9 +1,25 @@
-"""A chip: its cores, memories and rates."""
+"""A chip: its cores, memories and rates. `load_platform` reads one from a TOML file."""
 
+import hashlib
+import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
 
-from isa_spec.machine import Arch, Memory
+from isa_spec.dtypes import DType
+from isa_spec.machine import BLOCK, FRACTAL_ROWS, REPEAT, Arch, Memory
+from isa_spec.platform_file import Basis, Constant, PlatformError, PlatformFile, suggestion
+from isa_spec.platform_keys import COST_PREFIX, KEYS, Key, cost_keys
+
+__all__ = ["ALIASES", "Basis", "Constant", "Platform", "PlatformError", "builtin_platforms", "load_platform"]
+
+ALIASES: Mapping[str, str] = {"A2": "910B1", "A5": "950PR"}
+VECTOR_CORES_PER_CUBE = 2
+_DIRECTORY = Path(__file__).resolve().parent / "platforms"
+_REFERENCES = {Arch.A2: "910B1", Arch.A5: "950PR"}
+"""The files that set every key. Any other file inherits from one of them."""
+_LONGEST_CHAIN = 32
 
 
 @dataclass(frozen=True)
@@ -13,5 +29,144 @@ class Platform:
     cube_cores: int
     vector_cores: int
     clock_mhz: float
-    capacity: Mapping[Memory, int]
+    capacity: Mapping[Memory, int] = field(compare=False, repr=False)
     """Physical bytes of each memory; for GM, of the HBM."""
+    source: str
+    """The built-in name or absolute path that loads it again."""
+    digest: str
+    """A hash of the architecture and of every constant's value, for caches."""
+    constants: Mapping[str, Constant] = field(compare=False, repr=False)
+    """By dotted key, such as `core.queue_depth`."""
+    description: str = ""
+
+    def value(self, key: str) -> float:
+        return self.constants[key].value
+
+    @property
+    def l2_bytes(self) -> int:
+        return int(self.value("memory.l2"))
+
+    @property
+    def hbm_bandwidth(self) -> float:
+        """Sustained bytes a second, reads and writes together."""
+        return self.value("gm.hbm_bandwidth") * 1e9
+
+    def rate(self, cost: str, dtype: DType | None = None, destination: Memory | None = None) -> float:
+        """Units of an instruction's `Cost.work` that one core does in a cycle."""
+        variants: list[str] = [destination] if destination else []
+        if dtype is not None:
+            variants += [dtype, *(["int"] if dtype.is_int else []), f"{dtype.bits}bit"]
+        for key in (*(f"rate_{variant}" for variant in variants), "rate"):
+            if constant := self.constants.get(f"{COST_PREFIX}{cost}.{key}"):
+                return constant.value
+        raise PlatformError(f"platform {self.name} has no table [{COST_PREFIX}{cost}]")
+
+    def cube_peak(self, dtype: DType) -> float:
+        """Operations a second of all cube cores on inputs of this type. A multiply-add counts as two."""
+        multiply_adds = FRACTAL_ROWS * FRACTAL_ROWS * (BLOCK * 8 // dtype.bits)
+        return 2 * multiply_adds * self.rate("mmad", dtype) * self.cube_cores * self.clock_mhz * 1e6
+
+    def vector_peak(self, dtype: DType, cost: str = "vector_alu") -> float:
+        """Elements a second of all vector cores, for an instruction whose cost counts repeats."""
+        return REPEAT * 8 // dtype.bits * self.rate(cost, dtype) * self.vector_cores * self.clock_mhz * 1e6
+
+
+@cache
+def builtin_platforms() -> tuple[str, ...]:
+    """The canonical names. `ALIASES` has the others."""
+    return tuple(sorted(path.stem for path in _DIRECTORY.glob("*.toml")))
+
+
+def load_platform(name_or_path: str | os.PathLike[str]) -> Platform:
+    """A built-in platform, named in any letter case, or the one in a TOML file."""
+    if not isinstance(name_or_path, str | os.PathLike):
+        raise PlatformError(f"a platform is a name or a path, not {name_or_path!r}")
+    found = _find(os.fspath(name_or_path), Path())
+    return _builtin(found) if isinstance(found, str) else _from_file(found, ())
+
+
+def _find(name: str, directory: Path) -> str | Path:
+    """A canonical built-in name, or the absolute path of a file."""
+    spellings = {known.upper(): known for known in builtin_platforms()} | dict(ALIASES)
+    if canonical := spellings.get(name.strip().upper()):
+        return canonical
+    path = directory / os.path.expanduser(name)
+    if os.path.isfile(path):
+        return path.resolve()
+    if path.suffix.lower() == ".toml" or os.sep in name:
+        raise PlatformError(f"there is no platform file {path}")
+    known = ", ".join(sorted(spellings))
+    raise PlatformError(
+        f"unknown platform {name!r}: give one of {known}, or the path of a TOML file"
+        + suggestion(name.upper(), spellings)
+    )
+
+
+@cache
+def _builtin(name: str) -> Platform:
+    file = PlatformFile(_DIRECTORY / f"{name}.toml")
+    for arch, reference in _REFERENCES.items():
+        if name == reference:
+            rates = {key: entry["unit"] for key, entry in file.entries.items()}
+            return _platform(file, name, arch, file.constants(_keys(rates)))
+    return _extend(file, name, ())
+
+
+def _keys(units: Mapping[str, str]) -> dict[str, Key]:
+    """Every key, given the unit of each constant that is already set."""
+    keys = dict(KEYS)
+    for name, unit in units.items():
+        if name.startswith(COST_PREFIX) and name.endswith(".rate"):
+            keys |= cost_keys(name.split(".")[1], unit)
+    return keys
+
+
+def _from_file(path: Path, children: tuple[Path, ...]) -> Platform:
+    return _extend(PlatformFile(path), str(path), children)
+
+
+def _extend(file: PlatformFile, source: str, children: tuple[Path, ...]) -> Platform:
+    parent = _parent(file, children)
+    keys = _keys({name: constant.unit for name, constant in parent.constants.items()})
+    return _platform(file, source, parent.arch, {**parent.constants, **file.constants(keys)})
+
+
+def _parent(file: PlatformFile, children: tuple[Path, ...]) -> Platform:
+    extends, arch = file.text("extends"), file.text("arch")
+    if arch is not None and arch.lower() not in list(Arch):
+        raise file.error("arch", f"arch is {arch!r}; it must be one of {', '.join(Arch)}")
+    if extends is None:
+        if arch is None:
+            file.constants(_keys({name: c.unit for name, c in _builtin(_REFERENCES[Arch.A2]).constants.items()}))
+            raise file.error("extends", 'the file must say what it builds on, as in `extends = "910B1"`')
+        return _builtin(_REFERENCES[Arch(arch.lower())])
+    try:
+        found = _find(extends, file.path.parent)
+    except PlatformError as error:
+        raise file.error("extends", str(error)) from None
+    chain = (*children, file.path)
+    if found in chain:
+        raise file.error("extends", f"the files extend each other: {' -> '.join(map(str, (*chain, found)))}")
+    if len(chain) > _LONGEST_CHAIN:
+        raise file.error("extends", f"more than {_LONGEST_CHAIN} files extend one another")
+    parent = _builtin(found) if isinstance(found, str) else _from_file(found, chain)
+    if arch is not None and arch.lower() != parent.arch:
+        raise file.error("arch", f"arch is {arch}, but {parent.name}, which the file extends, is {parent.arch}")
+    return parent
+
+
+def _platform(file: PlatformFile, source: str, arch: Arch, constants: Mapping[str, Constant]) -> Platform:
+    values = {key: constant.value for key, constant in constants.items()}
+    cores = int(values["chip.cores"])
+    return Platform(
+        name=file.text("name") or file.path.stem,
+        arch=arch,
+        cube_cores=cores,
+        vector_cores=cores * VECTOR_CORES_PER_CUBE,
+        clock_mhz=values["chip.clock"],
+        capacity={memory: int(values[f"memory.{'hbm' if memory is Memory.GM else memory}"]) for memory in Memory},
+        source=source,
+        digest=hashlib.sha256(repr((arch.value, sorted(values.items()))).encode()).hexdigest()[:16],
+        constants=constants,
+        description=file.text("description") or "",
+    )

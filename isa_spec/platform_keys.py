@@ -1,0 +1,85 @@
+"""The constants that a platform file may set: their units and their possible values.
+
+Adding a key here needs a value in each architecture's reference file, from which every other file inherits it.
+A new `[cost.NAME]` table needs only the values.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from isa_spec.dtypes import DType
+from isa_spec.machine import BLOCK, FRACTAL, Memory
+
+KB, MB, GB = 1 << 10, 1 << 20, 1 << 30
+
+
+@dataclass(frozen=True)
+class Key:
+    """Values are held in `unit`, and the limits are in that unit too."""
+
+    unit: str
+    least: float
+    most: float
+    multiple_of: int | None = None
+    """Set for whole numbers."""
+    power_of_two: bool = False
+    scales: Mapping[str, float] = field(default_factory=dict)
+    """Other units, and what each is worth in `unit`. A key that has any cannot take a bare number."""
+    reciprocal: str | None = None
+
+
+def _count(unit: str, least: int, most: int, power_of_two: bool = False) -> Key:
+    return Key(unit, least, most, multiple_of=1, power_of_two=power_of_two)
+
+
+def _size(least: int, most: int, multiple_of: int = 1, power_of_two: bool = False) -> Key:
+    scales = {"KB": KB, "MB": MB, "GB": GB, "KiB": KB, "MiB": MB, "GiB": GB}
+    return Key("B", least, most, multiple_of, power_of_two, scales)
+
+
+def _rate(work: str) -> Key:
+    return Key(f"{work}/cycle", 1e-4, 1e4, reciprocal=f"cycles/{work}")
+
+
+_CYCLES = Key("cycles", 0, 100_000)
+_TIME = Key("us", 0, 10_000, scales={"ns": 1e-3, "ms": 1e3})
+_BANDWIDTH = Key("GB/s", 1, 1e6, scales={"TB/s": 1e3})
+
+KEYS: Mapping[str, Key] = {
+    "chip.cores": _count("cores", 1, 512),
+    "chip.clock": Key("MHz", 10, 20_000, scales={"GHz": 1e3}),
+    "memory.hbm": _size(MB, 4096 * GB),
+    "memory.l2": _size(0, 4 * GB),
+    "memory.ub": _size(KB, 16 * MB, BLOCK),
+    "memory.l1": _size(KB, 64 * MB, BLOCK),
+    "memory.l0a": _size(FRACTAL, 16 * MB, FRACTAL),
+    "memory.l0b": _size(FRACTAL, 16 * MB, FRACTAL),
+    "memory.l0c": _size(2 * FRACTAL, 16 * MB, 2 * FRACTAL),
+    "launch.start": _TIME,
+    "launch.per_core": _TIME,
+    "launch.block": _CYCLES,
+    "core.queue_depth": _count("instructions", 1, 1024),
+    "core.issue": _CYCLES,
+    "core.flag_latency": _CYCLES,
+    "core.cross_latency": _CYCLES,
+    "gm.hbm_bandwidth": _BANDWIDTH,
+    "gm.l2_bandwidth": _BANDWIDTH,
+}
+
+COST_PREFIX = "cost."
+RATE_VARIANTS = (
+    *(dtype.value for dtype in DType),
+    *(memory.value for memory in Memory),
+    "int",
+    *(f"{bits}bit" for bits in sorted({dtype.bits for dtype in DType})),
+)
+"""`rate_VARIANT` replaces `rate` for one element type, one destination, the integers or one width."""
+
+
+def cost_keys(name: str, rate_unit: str) -> dict[str, Key]:
+    """The keys of the table `[cost.NAME]`, whose rate the reference file gives in `rate_unit`."""
+    above, _, below = rate_unit.partition("/")
+    rate = _rate(below if above == "cycles" else above)
+    fields = {"rate": rate, "overhead": _CYCLES, "latency": _CYCLES}
+    fields |= {f"rate_{variant}": rate for variant in RATE_VARIANTS}
+    return {f"{COST_PREFIX}{name}.{part}": key for part, key in fields.items()}
