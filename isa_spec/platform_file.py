@@ -134,7 +134,7 @@ def _read_text(path: Path) -> str:
 
 
 def _flatten(table: Mapping[str, Any], prefix: tuple[str, ...] = ()) -> dict[tuple[str, ...], Any]:
-    flat = {}
+    flat: dict[tuple[str, ...], Any] = {}
     for name, entry in table.items():
         if isinstance(entry, dict) and not any(part.lower() in _FIELDS for part in entry):
             flat |= _flatten(entry, (*prefix, name))
