@@ -1,7 +1,7 @@
 """A listing: everything that a run needs, as data. `isa_spec.assembler` reads and writes its text."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TypeAlias
 
@@ -25,6 +25,14 @@ class Location:
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
+
+
+@dataclass(frozen=True)
+class Line:
+    """Something that takes a line of a listing's text."""
+
+    origin: Location | None = field(default=None, compare=False, repr=False, kw_only=True)
+    """That line, if it was read from text."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +63,7 @@ class Address:
 
 
 @dataclass(frozen=True)
-class Label:
+class Label(Line):
     name: str
 
 
@@ -64,12 +72,12 @@ Value: TypeAlias = Register | Named | Address | Label | int | float | str
 
 
 @dataclass(frozen=True)
-class Instruction:
+class Instruction(Line):
     opcode: Opcode
     form: Form
     operands: tuple[Value, ...]
     """One for each of the opcode's operands, defaults included."""
-    location: Location | None = None
+    location: Location | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -104,7 +112,7 @@ class Role(StrEnum):
 
 
 @dataclass(frozen=True)
-class Tensor:
+class Tensor(Line):
     name: str
     role: Role
     dtype: DType
@@ -112,13 +120,13 @@ class Tensor:
 
 
 @dataclass(frozen=True)
-class Scalar:
+class Scalar(Line):
     name: str
     dtype: DType
 
 
 @dataclass(frozen=True)
-class Buffer:
+class Buffer(Line):
     """A named range of an on-chip memory. Buffers may overlap. The type and shape are only for display."""
 
     name: str
@@ -132,7 +140,7 @@ class Buffer:
 
 
 @dataclass(frozen=True)
-class Function:
+class Function(Line):
     """The instruction stream of one kind of core. It ends by running past its last instruction."""
 
     name: str
@@ -142,7 +150,7 @@ class Function:
 
 
 @dataclass(frozen=True)
-class Launch:
+class Launch(Line):
     """A grid of blocks. Each block runs `cube` once and `vector` on `vector_cores` cores; either may be absent.
 
     Block b runs on AI Core b modulo their number. A launch with no cube function and one vector core a block
@@ -165,7 +173,7 @@ class Notice:
 
 
 @dataclass(frozen=True)
-class Listing:
+class Listing(Line):
     name: str
     platform: str
     """The name of the platform that it was compiled for, or the path of its file."""
