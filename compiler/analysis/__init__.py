@@ -1,0 +1,1 @@
+"""Questions that passes ask about the IR. Nothing here rewrites it."""

@@ -1,0 +1,1 @@
+"""The IR: immutable statements over buffers and views, from a kernel as written down to instructions."""

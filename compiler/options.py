@@ -1,0 +1,48 @@
+"""What a compilation is asked for, and the choices that it is free to make."""
+
+from dataclasses import dataclass, field
+
+from compiler.ir.build import Names
+from isa_spec.listing import Location, Notice
+from isa_spec.platform import Platform
+
+
+@dataclass(frozen=True)
+class Options:
+    platform: Platform
+    opt_level: int = 1
+    disabled: frozenset[str] = frozenset()
+    """Passes that are to change nothing or, where correctness needs them, to make their plainest choice."""
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the kernel leaves open. The driver tries one record after another until the buffers fit."""
+
+    scratch_bytes: int = 16384
+    """The size of each temporary that a vector operation may take."""
+    tile_shrink: int = 1
+    """How many times smaller than its first estimate a vector tile is made."""
+    most_stages: int = 16
+    """A cap on the versions of a buffer."""
+
+
+@dataclass
+class Context:
+    """The state of one trip through the pipeline."""
+
+    options: Options
+    choices: Choices
+    names: Names
+    notices: list[Notice] = field(default_factory=list)
+
+    @property
+    def platform(self) -> Platform:
+        return self.options.platform
+
+    def enabled(self, pass_name: str) -> bool:
+        return self.options.opt_level > 0 and pass_name not in self.options.disabled
+
+    def portability(self, message: str, loc: Location | None) -> None:
+        """Note something that is right here, but that TileLang-Ascend gets wrong or refuses on a card."""
+        self.notices.append(Notice("portability", message, loc))

@@ -1,0 +1,1 @@
+"""The passes. `compiler.pipeline` gives their order."""
