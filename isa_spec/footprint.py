@@ -7,7 +7,7 @@ import numpy as np
 
 from isa_spec.dtypes import DType
 from isa_spec.formula import Number, ceil_div, choose, maximum, minimum
-from isa_spec.machine import BLOCK
+from isa_spec.machine import BLOCK, MASK_BITS
 
 
 class Use(Flag):
@@ -67,14 +67,19 @@ class Sweep:
         return choose(self.count >= 0, ceil_div(self.count, self.width), choose(self.top > 0, self.repeat, 0))
 
     @property
+    def _masked_top(self) -> Number:
+        """A repeat that is wider than the mask applies the mask to each half."""
+        return minimum(self.top, self.width) + max(self.width - MASK_BITS, 0)
+
+    @property
     def body(self) -> Number:
         """One past the highest lane in use, in each repeat but the last."""
-        return choose(self.count >= 0, self.width, minimum(self.top, self.width))
+        return choose(self.count >= 0, self.width, self._masked_top)
 
     @property
     def tail(self) -> Number:
         """The same for the last repeat."""
-        return choose(self.count >= 0, (self.count - 1) % self.width + 1, minimum(self.top, self.width))
+        return choose(self.count >= 0, (self.count - 1) % self.width + 1, self._masked_top)
 
     @property
     def extent(self) -> Number:
@@ -95,6 +100,7 @@ class Sweep:
             return True
         leading = (1 << self.body) - 1
         bits = self.low % (1 << 64) | self.high % (1 << 64) << 64
+        bits |= bits << MASK_BITS
         return bits & leading == leading and (self.repeat <= 1 or self.body == self.width)
 
 

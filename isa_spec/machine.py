@@ -6,6 +6,7 @@ BLOCK = 32
 """Bytes in a data block: the unit of UB and L1 addressing."""
 REPEAT = 256
 """Bytes that one repeat of a vector instruction covers."""
+MASK_BITS = 128
 FRACTAL = 512
 """Bytes in a fractal of L1, L0A or L0B: 16 rows of one block."""
 FRACTAL_ROWS = 16

@@ -45,6 +45,16 @@ def widen(values: np.ndarray, dtype: DType) -> np.ndarray:
     return values.astype(np.float32, copy=False) if dtype.is_float else values
 
 
+def greater(a: np.ndarray, b: np.ndarray | int) -> np.ndarray:
+    """NaN if either is, and +0 of the two zeros. Between those, NumPy's choice depends on the host."""
+    return np.where(a == b, np.where(np.signbit(a), b, a), np.maximum(a, b))
+
+
+def lesser(a: np.ndarray, b: np.ndarray | int) -> np.ndarray:
+    """NaN if either is, and -0 of the two zeros."""
+    return np.where(a == b, np.where(np.signbit(a), a, b), np.minimum(a, b))
+
+
 def through_float64(function: Callable[[np.ndarray], np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
     """A float32 function that is rounded from float64, since libraries disagree in float32."""
     return lambda values: function(values.astype(np.float64)).astype(np.float32)

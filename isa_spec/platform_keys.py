@@ -59,14 +59,31 @@ KEYS: Mapping[str, Key] = {
     "launch.per_core": _TIME,
     "launch.block": _CYCLES,
     "core.queue_depth": _count("instructions", 1, 1024),
-    "core.issue": _CYCLES,
+    "core.issue": _count("cycles", 0, 100_000),
     "core.flag_latency": _CYCLES,
     "core.cross_latency": _CYCLES,
     "gm.hbm_bandwidth": _BANDWIDTH,
     "gm.l2_bandwidth": _BANDWIDTH,
+    "gm.write_back_cost": Key("reads", 1, 100),
+    "gm.hbm_latency": _CYCLES,
+    "gm.same_address": _CYCLES,
+    "gm.sector": _size(BLOCK, 4 * KB, power_of_two=True),
+    "gm.request": _size(BLOCK, 64 * KB, power_of_two=True),
+    "gm.misaligned_request": _size(BLOCK, 64 * KB, power_of_two=True),
+    "gm.window": _size(4 * KB, MB, power_of_two=True),
+    "scalar_cache.size": _size(KB, MB, power_of_two=True),
+    "scalar_cache.line": _size(8, KB, power_of_two=True),
+    "scalar_cache.latency": _CYCLES,
+    "ub.groups": _count("groups", 1, 64, power_of_two=True),
+    "ub.banks": _count("banks", 1, 16),
+    "ub.bank_stride": _size(BLOCK, 16 * MB, power_of_two=True),
+    "ub.group_reads": _count("blocks/cycle", 1, 64),
+    "ub.group_accesses": _count("blocks/cycle", 1, 64),
+    "ub.read_write_clash": _CYCLES,
 }
 
 COST_PREFIX = "cost."
+COST_TIMES = ("overhead", "latency", "request", "miss_request")
 RATE_VARIANTS = (
     *(dtype.value for dtype in DType),
     *(memory.value for memory in Memory),
@@ -80,6 +97,6 @@ def cost_keys(name: str, rate_unit: str) -> dict[str, Key]:
     """The keys of the table `[cost.NAME]`, whose rate the reference file gives in `rate_unit`."""
     above, _, below = rate_unit.partition("/")
     rate = _rate(below if above == "cycles" else above)
-    fields = {"rate": rate, "overhead": _CYCLES, "latency": _CYCLES}
+    fields = {"rate": rate, **dict.fromkeys(COST_TIMES, _CYCLES)}
     fields |= {f"rate_{variant}": rate for variant in RATE_VARIANTS}
     return {f"{COST_PREFIX}{name}.{part}": key for part, key in fields.items()}

@@ -12,6 +12,7 @@ from isa_spec.footprint import Strided, Use
 from isa_spec.formula import Number, ceil_div, choose, round_up
 from isa_spec.instructions.dma import write_gm
 from isa_spec.machine import BLOCK, FRACTAL, FRACTAL_ROWS, Arch, Core, Memory, Pipe
+from isa_spec.numerics import greater
 from isa_spec.record import Cost, Kind, Operand, Operands, address, count, forms, instruction
 
 _CUBE = (Core.CUBE,)
@@ -211,4 +212,4 @@ def fixpipe(o: Operands, dst: np.ndarray, src: np.ndarray) -> None:
     `src_stride` is the rows in each fractal column of L0C, and `dst_pitch` is in elements.
     """
     values = _rows_of(src.view(o.dtype.numpy), len(src), FRACTAL_ROWS)[:, : o.n]
-    write_gm(o, dst, (np.maximum(values, 0) if o.relu else values).astype(o.to.numpy), o.to)
+    write_gm(o, dst, (greater(values, 0) if o.relu else values).astype(o.to.numpy), o.to)

@@ -6,7 +6,7 @@ from isa_spec.dtypes import DType
 from isa_spec.footprint import Strided, Use
 from isa_spec.formula import Number, ceil_div, round_up
 from isa_spec.machine import BLOCK, Core, Memory, Pipe
-from isa_spec.numerics import widen, wrap
+from isa_spec.numerics import greater, lesser, widen, wrap
 from isa_spec.record import Cost, Effect, Kind, Operand, Operands, address, count, forms, instruction
 
 ATOMIC_MODES = ("off", "add", "max", "min")
@@ -20,7 +20,7 @@ def write_gm(o: Operands, dst: np.ndarray, values: np.ndarray, dtype: DType) -> 
     """Store `values` in the GM bytes `dst`, or combine them with what is there in an atomic mode."""
     elements = dst.view(dtype.numpy)
     if o.atomic:
-        combine = (np.add, np.maximum, np.minimum)[o.atomic - 1]
+        combine = (np.add, greater, lesser)[o.atomic - 1]
         values = combine(widen(elements, dtype), widen(values, dtype)).astype(dtype.numpy)
     elements[...] = values
 

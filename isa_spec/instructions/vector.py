@@ -1,7 +1,8 @@
 """The vector unit's mask, and the instructions that work lane by lane.
 
 Each operand `x` has a block stride `x_blk` and a repeat stride `x_rep`, both in blocks. All sources are read
-before the destination is written. Floats compute in float32 and round once, to nearest even.
+before the destination is written. Floats compute in float32 and round once, to nearest even. A maximum or
+minimum takes -0 to be less than +0.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -14,7 +15,7 @@ from isa_spec.footprint import Footprint, Lanes, LaneView, Strided, Sweep, Use
 from isa_spec.formula import Number, ceil_div, choose, maximum, minimum
 from isa_spec.instructions.scalar import COMPARISONS, LIBRARY
 from isa_spec.machine import BLOCK, REPEAT, Arch, Core, Memory, Pipe
-from isa_spec.numerics import Rounding, bits_float, convert, widen, wrap
+from isa_spec.numerics import Rounding, bits_float, convert, greater, lesser, widen, wrap
 from isa_spec.record import Cost, Effect, Form, Kind, Operand, Operands, address, count, instruction
 
 F16, BF16, F32 = DType.F16, DType.BF16, DType.F32
@@ -34,7 +35,10 @@ def _low_bits(n: Number) -> Number:
 
 @instruction("set_mask", count("lanes", 128), **_MASK)
 def set_mask(o: Operands) -> dict[str, Number]:
-    """Normal mode: every repeat works on its first `lanes` lanes. At launch that is all of them."""
+    """Normal mode: every repeat works on its first `lanes` lanes. At launch that is all of them.
+
+    The mask has 128 bits. A repeat of 256 8-bit lanes applies it to each half.
+    """
     low, high = _low_bits(o.lanes), _low_bits(o.lanes - 64)
     return {"mask_count": -1, "mask_top": o.lanes, "mask_low": low, "mask_high": high}
 
@@ -150,8 +154,8 @@ _SHIFTS = typed((I16, U16, I32, U32), (I8, U8))
 for _name, _text, _function in (
     ("add", "a + {}", np.add),
     ("mul", "a * {}", np.multiply),
-    ("max", "the greater of a and {}; NaN if either is", np.maximum),
-    ("min", "the lesser of a and {}; NaN if either is", np.minimum),
+    ("max", "the greater of a and {}; NaN if either is", greater),
+    ("min", "the lesser of a and {}; NaN if either is", lesser),
 ):
     _lanewise(f"v{_name}", f"dst = {_text.format('b')}.", "ab", _ARITHMETIC, _function)
     _lanewise(f"v{_name}s", f"dst = {_text.format('the scalar')}.", "as", _ARITHMETIC, _function)
@@ -163,7 +167,7 @@ _lanewise("vnot", "dst = ~a.", "a", _BITS, np.invert)
 _lanewise("vshl", "dst = a << scalar; 0 once every bit has gone.", "as", _SHIFTS, np.left_shift)
 _lanewise("vshr", "dst = a >> scalar, keeping the sign of signed types.", "as", _SHIFTS, np.right_shift)
 _lanewise("vabs", "dst = |a|.", "a", _FLOAT, np.abs)
-_lanewise("vrelu", "dst = max(a, 0).", "a", typed((F16, F32, I32)), lambda a: np.maximum(a, 0))
+_lanewise("vrelu", "dst = max(a, 0).", "a", typed((F16, F32, I32)), lambda a: greater(a, 0))
 _lanewise(
     "vlrelu",
     "dst = a * scalar where a is negative, else a.",

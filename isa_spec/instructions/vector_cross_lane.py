@@ -19,12 +19,13 @@ from isa_spec.instructions.vector import (
     ub,
 )
 from isa_spec.machine import BLOCK
+from isa_spec.numerics import greater, lesser
 from isa_spec.record import Cost, Operands, count, instruction
 
-REDUCTIONS: dict[str, tuple[np.ufunc, float]] = {
+REDUCTIONS: dict[str, tuple[Callable[..., np.ndarray], float]] = {
     "add": (np.add, -0.0),
-    "max": (np.maximum, -np.inf),
-    "min": (np.minimum, np.inf),
+    "max": (greater, -np.inf),
+    "min": (lesser, np.inf),
 }
 """Each reduction's operation, and the value that leaves its other operand unchanged."""
 
