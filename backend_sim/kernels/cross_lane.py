@@ -1,0 +1,66 @@
+"""Kernels of the vector instructions that combine or rearrange lanes."""
+
+from functools import partial
+
+from backend_sim.kernels.code import BIT, WORD, Value
+from backend_sim.kernels.elements import COMBINE, concatenate, decode, encode, load_bits, rounded_to
+from backend_sim.kernels.frame import Frame, kernel
+from backend_sim.kernels.sweeps import Chunk, active_lanes, for_each_chunk, lane_address, lanes_in_use
+from isa_spec.footprint import Lanes
+from isa_spec.instructions.vector_cross_lane import REDUCTIONS
+from isa_spec.machine import BLOCK
+
+
+def _whole_repeat(frame: Frame, source: Lanes, repeat: Value, filler: float) -> Value:
+    """One repeat as a vector, with `filler` in the lanes that are masked off."""
+    code, sweep, lanes = frame.code, source.sweep, BLOCK // source.dtype.size
+    in_use = lanes_in_use(sweep, repeat)
+    blocks = []
+    for first in range(0, sweep.width, lanes):
+        # A block past the last one in use may lie outside UB, so the first is read in its place.
+        address = (in_use > first).choose(lane_address(frame, source, repeat, first), frame.address(source.operand))
+        blocks.append(load_bits(code, address, source.dtype, lanes))
+    words = [active_lanes(sweep, in_use, code.constant(first), 64).view(BIT) for first in range(0, sweep.width, 64)]
+    return concatenate(words).choose(decode(concatenate(blocks), source.dtype), filler)
+
+
+def _reduce_repeats(name: str, frame: Frame) -> None:
+    source, dtype = frame.lanes()["a"], frame.o.dtype
+    ((repeats, stride),) = frame.strided("dst").loops
+    with frame.code.loop(repeats) as repeat:
+        values = _whole_repeat(frame, source, repeat, filler=REDUCTIONS[name][1])
+        while (lanes := values.lanes or 1) > 1:
+            values = COMBINE[name](values.shuffle(range(0, lanes, 2)), values.shuffle(range(1, lanes, 2)))
+            if name == "add":
+                values = rounded_to(values, dtype)
+        frame.code.store(frame.address("dst") + repeat * stride, encode(values, dtype))
+
+
+for _name in COMBINE:
+    kernel(f"vc{_name}")(partial(_reduce_repeats, _name))
+
+
+@kernel("vbrcb")
+def vbrcb(frame: Frame) -> None:
+    code, dtype = frame.code, frame.o.dtype
+    (repeats, repeat_stride), (blocks, block_stride) = frame.strided("dst").loops
+    with code.loop(repeats) as repeat:
+        elements = load_bits(code, frame.address("a") + repeat * (blocks * dtype.size), dtype, blocks)
+        for block in range(blocks):
+            address = frame.address("dst") + repeat * repeat_stride + block * block_stride
+            code.store(address, elements.shuffle([block] * (BLOCK // dtype.size)))
+
+
+@kernel("vgather")
+def vgather(frame: Frame) -> None:
+    code, dtype = frame.code, frame.o.dtype
+    undefined = code.local(8)
+    code.store(undefined, code.constant(-1))
+
+    def body(chunk: Chunk) -> None:
+        offsets = chunk.read("offsets").to(WORD) & -dtype.size
+        inside = offsets + dtype.size <= frame.o.table_bytes
+        addresses = inside.choose(offsets + frame.address("table"), undefined)
+        chunk.write(code.pack([load_bits(code, addresses[lane], dtype, None) for lane in range(chunk.lanes)]))
+
+    for_each_chunk(frame, body)
