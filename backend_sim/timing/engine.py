@@ -1,0 +1,217 @@
+"""The event loop.
+
+There is no global clock. An instruction's times follow from those of what it waits for, so each core runs ahead
+until all its pipes are blocked: on a flag, on another core, or on a transfer. Only transfers compete across cores.
+When nothing else can move, the earliest transfer window is served, and whatever that unblocks starts later still.
+"""
+
+from backend_sim.native import I64, native
+from backend_sim.native.intrinsics import clz, popcount
+from backend_sim.timing import agenda, banks, blocks, cross_core, gm, l2
+from backend_sim.timing.actions import ADDRESS, AMOUNT, ATOMIC, ID, MODE, RUN, SCALAR, Action, Step
+from backend_sim.timing.chip import PIPES_PER_CORE, Chip, CoreState, PipeState, Program, wake
+from backend_sim.timing.ticks import TICKS_PER_CYCLE
+
+_BLOCKED = -1
+_EVENT_HEADER = 2
+
+
+@native
+def run(chip: Chip, windows: int) -> bool:
+    """Go on with the launch for at most so many transfer windows. True once nothing more can happen."""
+    for _ in range(windows):
+        while chip.woken_count > 0:
+            chip.woken_count -= 1
+            _advance(chip, chip.cores[chip.woken[chip.woken_count]])
+        if chip.agenda.size == 0:
+            return True
+        if l2.needs_room(chip.memory.l2):
+            break
+        _serve(chip, agenda.take(chip.agenda))
+    return False
+
+
+@native
+def sum_busy(chip: Chip, busy_cycles: I64, cores: I64) -> None:
+    """Add up, by kind of core, the cores that ran and the whole cycles for which each pipe was busy."""
+    for number in range(len(chip.cores)):
+        core = chip.cores[number]
+        if core.used:
+            cores[core.kind] += 1
+            for index in range(PIPES_PER_CORE):
+                busy_cycles[core.kind * PIPES_PER_CORE + index] += core.pipes[index].busy // TICKS_PER_CYCLE
+
+
+def _serve(chip: Chip, number: int) -> None:
+    core = chip.cores[number // PIPES_PER_CORE]
+    index = number % PIPES_PER_CORE
+    pipe = core.pipes[index]
+    transfer = pipe.transfer
+    gm.serve_window(chip.memory, transfer)
+    if transfer.left > 0:
+        agenda.add(chip.agenda, transfer.now, number)
+        return
+    _occupy(pipe, transfer.started, transfer.now, transfer.arrival + transfer.latency)
+    if index == SCALAR:
+        pipe.free = pipe.done
+    wake(chip, core, index)
+    wake(chip, core, SCALAR)
+
+
+def _advance(chip: Chip, core: CoreState) -> None:
+    program = chip.programs[core.kind]
+    while core.woken != 0:
+        index = 63 - clz(core.woken)  # the scalar pipe goes last, when the queues have most room
+        core.woken ^= 1 << index
+        if index == SCALAR:
+            _issue(chip, core, program)
+        else:
+            _drain(chip, core, program, core.pipes[index])
+    core.stacked = False
+
+
+def _issue(chip: Chip, core: CoreState, program: Program) -> None:
+    """Put instructions in their queues, until one is full or the scalar pipe itself has to wait."""
+    scalar = core.pipes[SCALAR]
+    while True:
+        if not _is_idle(scalar):
+            _drain(chip, core, program, scalar)
+        if not (core.running and _is_idle(scalar)):
+            return
+        instruction = program.events[core.position]
+        index = program.actions[instruction + 1].pipe
+        pipe = core.pipes[index]
+        if pipe.tail - pipe.head == chip.queue_depth:
+            return
+        elapsed = program.events[core.position + 1] * TICKS_PER_CYCLE
+        scalar.busy += elapsed
+        scalar.free += elapsed
+        if pipe.tail >= chip.queue_depth:
+            scalar.free = max(scalar.free, pipe.times[(pipe.tail - chip.queue_depth) & chip.ring_mask])
+        pipe.positions[pipe.tail & chip.ring_mask] = core.position
+        pipe.times[pipe.tail & chip.ring_mask] = scalar.free
+        pipe.tail += 1
+        if index != SCALAR:
+            core.woken |= 1 << index
+        if instruction >= 0:
+            chip.events += 1
+            core.position += _EVENT_HEADER + popcount(program.varying[instruction])
+
+
+def _is_idle(pipe: PipeState) -> bool:
+    return pipe.head == pipe.tail and pipe.transfer.left == 0
+
+
+def _drain(chip: Chip, core: CoreState, program: Program, pipe: PipeState) -> None:
+    """Start queued instructions in order, until one has to wait."""
+    while pipe.head < pipe.tail and pipe.transfer.left == 0:
+        slot = pipe.head & chip.ring_mask
+        position = pipe.positions[slot]
+        action = program.actions[program.events[position] + 1]
+        _decode(program, position, action.columns, chip.values)
+        started = _start(chip, core, pipe, action, max(pipe.free, pipe.times[slot]))
+        if started == _BLOCKED:
+            return
+        pipe.free = max(pipe.free, started)
+        pipe.times[slot] = started
+        pipe.head += 1
+        if action.pipe != SCALAR:
+            core.woken |= 1 << SCALAR
+
+
+def _decode(program: Program, position: int, columns: int, values: I64) -> None:
+    instruction = program.events[position]
+    position += _EVENT_HEADER
+    for column in range(columns):
+        if program.varying[instruction] >> column & 1 != 0:
+            values[column] = program.events[position]
+            position += 1
+        else:
+            values[column] = program.constants[instruction * program.columns + column]
+
+
+def _start(chip: Chip, core: CoreState, pipe: PipeState, action: Action, now: int) -> int:
+    """Act on the instruction at the head of a queue. Returns when it leaves the queue, or `_BLOCKED`."""
+    values = chip.values
+    match action.step:
+        case Step.WORK:
+            _work(pipe, action, now, values[AMOUNT] * action.per_unit)
+        case Step.VECTOR:
+            _work(
+                pipe, action, now, max(values[AMOUNT] * action.per_unit, banks.access_time(chip.banks, action, values))
+            )
+        case Step.TRANSFER:
+            if gm.count_bytes(chip.memory, action, values) > 0:
+                _begin_transfer(chip, pipe, action, now)
+        case Step.ELEMENT:
+            gm.count_bytes(chip.memory, action, values)
+            _access_element(chip, core, pipe, action, now)
+        case Step.FLUSH_CACHE:
+            blocks.flush_cache(core)
+        case Step.SET_FLAG:
+            core.flags[action.flag + values[ID]] += 1
+            core.flag_times[action.flag + values[ID]] = max(now, pipe.done) + chip.flag_latency
+            core.woken |= 1 << action.waiter
+        case Step.WAIT_FLAG:
+            if core.flags[action.flag + values[ID]] == 0:
+                return _BLOCKED
+            core.flags[action.flag + values[ID]] -= 1
+            return max(now, core.flag_times[action.flag + values[ID]])
+        case Step.SET_CROSS:
+            cross_core.send(chip, core, values[ID], values[MODE], max(now, pipe.done))
+        case Step.WAIT_CROSS:
+            raised = cross_core.receive(core, values[ID])
+            return _BLOCKED if raised == cross_core.NOT_YET else max(now, raised)
+        case Step.BARRIER:
+            return max(now, pipe.done)
+        case Step.BARRIER_ALL:
+            return _drained(core, now)
+        case Step.END:
+            now = _drained(core, now)
+            if now != _BLOCKED:
+                blocks.end_stream(chip, core, now)
+    return now
+
+
+def _work(pipe: PipeState, action: Action, now: int, duration: int) -> None:
+    if duration > 0:
+        free = now + action.overhead + duration
+        _occupy(pipe, now, free, free + action.latency)
+
+
+def _occupy(pipe: PipeState, start: int, free: int, complete: int) -> None:
+    """A pipe is busy while any of its instructions has started and is not complete."""
+    pipe.free = free
+    if complete > pipe.done:
+        pipe.busy += complete - max(start, pipe.done)
+        pipe.done = complete
+
+
+def _drained(core: CoreState, now: int) -> int:
+    """When all queued pipes are idle; `_BLOCKED` if that is not known yet."""
+    for index in range(PIPES_PER_CORE):
+        pipe = core.pipes[index]
+        if index != SCALAR and not _is_idle(pipe):
+            return _BLOCKED
+        now = max(now, pipe.free, pipe.done)
+    return now
+
+
+def _begin_transfer(chip: Chip, pipe: PipeState, action: Action, now: int) -> None:
+    gm.begin(chip.memory, pipe.transfer, action, chip.values, now)
+    agenda.add(chip.agenda, pipe.transfer.now, pipe.number)
+
+
+def _access_element(chip: Chip, core: CoreState, pipe: PipeState, action: Action, now: int) -> None:
+    """A scalar load or store that misses the data cache stalls the core while the whole line comes."""
+    base = chip.memory.bases[action.tensor]
+    line = (base + chip.values[ADDRESS]) // chip.cache_line
+    slots = len(core.cached_lines)
+    slot = (line + line // slots + line // (slots * slots)) % slots  # folded, as the real cache has several ways
+    if core.cached_lines[slot] != line + 1:
+        core.cached_lines[slot] = line + 1
+        core.cache_in_use = True
+        chip.values[ADDRESS] = line * chip.cache_line - base
+        chip.values[RUN] = chip.cache_line
+        chip.values[ATOMIC] = action.writes
+        _begin_transfer(chip, pipe, action, now)

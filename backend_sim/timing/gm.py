@@ -1,0 +1,203 @@
+"""Transfers between a core and GM.
+
+A transfer goes one window at a time, and windows are served in order of time over the whole chip. Each takes its
+turn at L2 and at HBM, so their bandwidth is shared among the cores that are moving data at that moment.
+"""
+
+from backend_sim.native import I64, Record
+from backend_sim.native.intrinsics import popcount
+from backend_sim.timing.actions import ADDRESS, AMOUNT, ATOMIC, PLANE_STRIDE, PLANES, ROW_STRIDE, ROWS, RUN, Action
+from backend_sim.timing.l2 import L2, PAGE_SECTORS, PAGE_SHIFT, evict, sector_mask, take_turn, use
+from backend_sim.timing.ticks import ticks, ticks_of
+from isa_spec.machine import BLOCK
+from isa_spec.platform import Platform
+
+
+class Transfer(Record):
+    """The transfer that a pipe is working on. Its bursts are rows, and its rows make planes."""
+
+    left: int
+    """Bytes still to move: 0 if the pipe has no transfer."""
+    run: int
+    rows: int
+    row_stride: int
+    plane_stride: int
+    plane_address: int
+    row: int
+    offset: int
+    """Bytes of the current row that have moved."""
+    writes: bool
+    updates: bool
+    """It needs the old contents of all that it writes."""
+    per_byte: int
+    request: int
+    miss_request: int
+    latency: int
+    started: int
+    now: int
+    """When the next window can start."""
+    arrival: int
+    """When the windows served so far are through, latency aside."""
+
+
+class GlobalMemory(Record):
+    l2: L2
+    bases: I64
+    """Where each tensor starts, in the addresses that `l2` uses."""
+    sector_shift: int
+    request_shift: int
+    misaligned_shift: int
+    window: int
+    l2_per_sector: int
+    hbm_per_sector: int
+    write_back_per_sector: int
+    hbm_latency: int
+    same_address: int
+    l2_free: int
+    hbm_free: int
+    read_bytes: int
+    written_bytes: int
+    read_sectors: int
+    missed_sectors: int
+    hbm_sectors: int
+
+    def __init__(self, platform: Platform) -> None:
+        sector = int(platform.value("gm.sector"))
+        self.l2 = L2(capacity=platform.l2_bytes // sector)
+        self.sector_shift, self.request_shift, self.misaligned_shift = (
+            int(platform.value(f"gm.{key}")).bit_length() - 1 for key in ("sector", "request", "misaligned_request")
+        )
+        self.window = int(platform.value("gm.window"))
+        sector_at_1_gb_per_s = sector * platform.clock_mhz / 1e3
+        hbm_cycles = sector_at_1_gb_per_s / platform.value("gm.hbm_bandwidth")
+        self.l2_per_sector = ticks(sector_at_1_gb_per_s / platform.value("gm.l2_bandwidth")) if self.l2.capacity else 0
+        self.hbm_per_sector = ticks(hbm_cycles)
+        self.write_back_per_sector = ticks(hbm_cycles * platform.value("gm.write_back_cost"))
+        self.hbm_latency = ticks_of(platform, "gm.hbm_latency")
+        self.same_address = ticks_of(platform, "gm.same_address")
+
+    def reset(self, bases: I64, pages: int) -> None:
+        self.bases = bases
+        self.l2.empty(pages)
+        self.l2_free = self.hbm_free = self.read_bytes = self.written_bytes = 0
+        self.read_sectors = self.missed_sectors = self.hbm_sectors = 0
+
+
+def count_bytes(memory: GlobalMemory, action: Action, values: I64) -> int:
+    """Add an access to the totals, and return its size."""
+    size = values[RUN] * values[ROWS] * values[PLANES]
+    if action.writes:
+        memory.written_bytes += size
+    else:
+        memory.read_bytes += size
+    return size
+
+
+def begin(memory: GlobalMemory, transfer: Transfer, action: Action, values: I64, now: int) -> None:
+    """Set up the transfer that `values` describe, which must not be empty."""
+    transfer.left = values[RUN] * values[ROWS] * values[PLANES]
+    transfer.run = values[RUN]
+    transfer.rows = values[ROWS]
+    if values[ROW_STRIDE] == transfer.run and transfer.run % BLOCK == 0:  # whole blocks that abut are one burst
+        transfer.run *= transfer.rows
+        transfer.rows = 1
+    transfer.row_stride = values[ROW_STRIDE]
+    transfer.plane_stride = values[PLANE_STRIDE]
+    transfer.plane_address = memory.bases[action.tensor] + values[ADDRESS]
+    transfer.row = 0
+    transfer.offset = 0
+    transfer.writes = action.writes
+    transfer.updates = values[ATOMIC] != 0
+    transfer.per_byte = (values[AMOUNT] * action.per_unit + transfer.left - 1) // transfer.left
+    transfer.request = action.request
+    transfer.miss_request = action.miss_request
+    transfer.latency = action.latency
+    transfer.started = now
+    transfer.now = now + action.overhead
+    transfer.arrival = now
+
+
+def serve_window(memory: GlobalMemory, transfer: Transfer) -> None:
+    """Move the next window, which starts at `transfer.now`."""
+    shift = memory.sector_shift
+    within_sector = (1 << shift) - 1
+    hbm_before = memory.hbm_free
+    moved = 0
+    requests = 0
+    sectors = 0
+    fetched = 0
+    page = -1  # bursts that fall in one page make one visit to it
+    wanted = 0
+    partial = 0
+    while moved < memory.window and moved < transfer.left:
+        burst = transfer.plane_address + transfer.row * transfer.row_stride
+        start = burst + transfer.offset
+        end = burst + transfer.run
+        if end - start > memory.window:
+            end = (start | (memory.window - 1)) + 1
+        request_shift = memory.request_shift if burst & within_sector == 0 else memory.misaligned_shift
+        requests += ((end - 1) >> request_shift) - (start >> request_shift) + 1
+        first = start >> shift
+        last = (end - 1) >> shift
+        sectors += last - first + 1
+        sector = first
+        while sector <= last:
+            if sector >> PAGE_SHIFT != page:
+                if page >= 0:
+                    fetched += _visit(memory, transfer, page, wanted, partial)
+                page = sector >> PAGE_SHIFT
+                wanted = 0
+                partial = 0
+            wanted |= sector_mask(sector, last)
+            if sector == first and start & within_sector != 0:
+                partial |= sector_mask(first, first)
+            sector = (sector | (PAGE_SECTORS - 1)) + 1
+        if end & within_sector != 0:
+            partial |= sector_mask(last, last)
+        moved += end - start
+        _step(transfer, end - burst)
+    fetched += _visit(memory, transfer, page, wanted, partial)
+    transfer.left -= moved
+    if not transfer.writes:
+        memory.read_sectors += sectors
+        memory.missed_sectors += fetched
+    _write_back(memory, transfer.now)
+
+    per_request = (transfer.request * (sectors - fetched) + transfer.miss_request * fetched) // sectors
+    port_free = transfer.now + max(moved * transfer.per_byte, requests * per_request)
+    memory.l2_free = max(memory.l2_free, transfer.now) + sectors * memory.l2_per_sector
+    transfer.now = max(port_free, memory.l2_free, memory.hbm_free if memory.hbm_free != hbm_before else 0)
+    waits_for_hbm = fetched > 0 and (transfer.updates or not transfer.writes)
+    transfer.arrival = max(transfer.arrival, transfer.now + (memory.hbm_latency if waits_for_hbm else 0))
+
+
+def _step(transfer: Transfer, offset: int) -> None:
+    transfer.offset = offset
+    if offset == transfer.run:
+        transfer.offset = 0
+        transfer.row += 1
+        if transfer.row == transfer.rows:
+            transfer.row = 0
+            transfer.plane_address += transfer.plane_stride
+
+
+def _visit(memory: GlobalMemory, transfer: Transfer, page: int, wanted: int, partial: int) -> int:
+    """Use sectors of one page, and return how many come from HBM. One that is wholly overwritten does not."""
+    absent = use(memory.l2, page, wanted, wanted if transfer.writes else 0)
+    needs_data = transfer.updates or not transfer.writes
+    fetched = popcount(absent if needs_data else absent & partial)
+    ready = transfer.now
+    if fetched > 0:
+        memory.hbm_sectors += fetched
+        memory.hbm_free = max(memory.hbm_free, transfer.now) + fetched * memory.hbm_per_sector
+        if needs_data:
+            ready = memory.hbm_free + memory.hbm_latency
+    transfer.arrival = max(transfer.arrival, take_turn(memory.l2, page, wanted, ready, memory.same_address))
+    return fetched
+
+
+def _write_back(memory: GlobalMemory, now: int) -> None:
+    sectors = evict(memory.l2)
+    if sectors > 0:
+        memory.hbm_sectors += sectors
+        memory.hbm_free = max(memory.hbm_free, now) + sectors * memory.write_back_per_sector

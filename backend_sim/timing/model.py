@@ -1,0 +1,137 @@
+"""The host side of the timing model: it tells the executor what to record, and times what was recorded."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from queue import Empty, SimpleQueue
+
+import numpy as np
+
+from backend_sim.findings import KernelFault
+from backend_sim.native import grown, view, zeros
+from backend_sim.timing import blocks, deadlock, engine, l2
+from backend_sim.timing.actions import END, PIPE_NUMBERS, Action, Actions
+from backend_sim.timing.chip import CUBE, PIPES_PER_CORE, VECTOR, Chip, Program
+from backend_sim.timing.placement import place_tensors
+from backend_sim.timing.result import Timing
+from backend_sim.timing.ticks import TICKS_PER_CYCLE, ticks_of
+from backend_sim.trace import FunctionTrace, LaunchTrace
+from isa_spec.formula import Number
+from isa_spec.listing import Function, Instruction, Listing
+from isa_spec.machine import PIPES, Core
+from isa_spec.platform import VECTOR_CORES_PER_CUBE, Platform
+from isa_spec.record import Effect, Operands
+
+_WINDOWS_PER_CALL = 100_000
+"""Native code returns this often, so that Ctrl-C is heard."""
+_NO_PROGRAM = Program()
+
+
+class TimingModel:
+    """A `trace.Probe` for one listing on one platform. Threads may share it, and no run affects another."""
+
+    def __init__(self, listing: Listing, platform: Platform) -> None:
+        self.platform = platform
+        self._actions = Actions(listing, platform)
+        self._tables: dict[str, tuple[Action, ...]] = {}
+
+    def scalar_cycles(self, function: Function, instruction: Instruction) -> int:
+        opcode = instruction.opcode
+        if opcode.effect is Effect.WORK:
+            return int(self.platform.value("core.issue"))
+        return round(1 / self.platform.rate(opcode.cost.key))
+
+    def columns(self, function: Function, instruction: Instruction, o: Operands) -> Sequence[Number] | None:
+        return self._actions.columns(function, instruction, o)
+
+    def time(self, launches: Sequence[LaunchTrace], tensors: Mapping[str, tuple[int, int]], warm_l2: bool) -> Timing:
+        """Time launches that run one after another. `tensors` gives each tensor's address and size in bytes.
+
+        A trace that cannot finish, as when a full queue keeps a set from being issued, raises `KernelFault`.
+        """
+        with _borrowed_chip(self.platform) as chip:
+            blocks.reset_cores(chip)
+            place_tensors(chip.memory, self._actions.tensors, tensors, warm_l2)
+            ends = [0]
+            for launch in launches:
+                ends.append(self._run(chip, launch, ends[-1]))
+            return self._timing(chip, ends)
+
+    def _run(self, chip: Chip, launch: LaunchTrace, now: int) -> int:
+        """Returns when the launch ends."""
+        has_cube, vector_cores = launch.cube is not None, launch.vector_cores if launch.vector else 0
+        spread = not has_cube and vector_cores == 1
+        teams_per_ai_core = VECTOR_CORES_PER_CUBE if spread else 1
+        chip.programs = (self._program(launch.cube), self._program(launch.vector))
+        chip.blocks = max(launch.blocks, 0) if has_cube or vector_cores else 0
+        chip.vector_cores = vector_cores
+        chip.team_count = min(chip.blocks, self.platform.cube_cores * teams_per_ai_core)
+        further_ai_cores = max(math.ceil(chip.team_count / teams_per_ai_core) - 1, 0)
+        now += ticks_of(self.platform, "launch.start") + further_ai_cores * ticks_of(self.platform, "launch.per_core")
+        blocks.begin_launch(chip, has_cube, spread, now)
+        cache = chip.memory.l2
+        while not engine.run(chip, _WINDOWS_PER_CALL):
+            if l2.needs_room(cache):
+                cache.held, cache.dirty = (grown(counts, 4 * len(counts)) for counts in (cache.held, cache.dirty))
+        if chip.blocks_done < chip.blocks:
+            raise KernelFault([deadlock.explain(chip, launch)])
+        return chip.finished
+
+    def _program(self, trace: FunctionTrace | None) -> Program:
+        if trace is None or not len(trace.streams):
+            return _NO_PROGRAM
+        function = trace.function
+        if function.name not in self._tables:
+            instructions = (line for line in function.body if isinstance(line, Instruction))
+            self._tables[function.name] = (END, *(self._actions.of(function, line) or END for line in instructions))
+        return Program(
+            actions=self._tables[function.name],
+            columns=trace.constants.shape[1],
+            constants=view(np.require(trace.constants, requirements=["C", "W"])),
+            varying=np.require(trace.varying, requirements=["C", "W"]),
+            events=np.concatenate(trace.streams),
+            starts=np.cumsum([0, *map(len, trace.streams)]),
+        )
+
+    def _timing(self, chip: Chip, ends: Sequence[int]) -> Timing:
+        busy, used = zeros(len(Core) * PIPES_PER_CORE), zeros(len(Core))
+        engine.sum_busy(chip, busy, used)
+        cycles, memory = ends[-1] / TICKS_PER_CYCLE, chip.memory
+        ran = {core: kind for core, kind in ((Core.CUBE, CUBE), (Core.VECTOR, VECTOR)) if used[kind]}
+        ticks_per_us = TICKS_PER_CYCLE * self.platform.clock_mhz
+        return Timing(
+            duration_us=ends[-1] / ticks_per_us,
+            cycles=-(-ends[-1] // TICKS_PER_CYCLE),
+            launch_durations_us=tuple((end - start) / ticks_per_us for start, end in zip(ends, ends[1:], strict=False)),
+            gm_read_bytes=memory.read_bytes,
+            gm_written_bytes=memory.written_bytes,
+            hbm_bytes=memory.hbm_sectors << memory.sector_shift,
+            l2_hit_rate=1 - memory.missed_sectors / memory.read_sectors if memory.read_sectors else 0.0,
+            pipes={
+                f"{core}.{pipe}": busy[kind * PIPES_PER_CORE + PIPE_NUMBERS[pipe]] / (used[kind] * cycles or 1)
+                for core, kind in ran.items()
+                for pipe in PIPES[core]
+            },
+            cores={str(core): used[kind] for core, kind in ran.items()},
+            instructions=chip.events,
+        )
+
+
+@lru_cache(maxsize=8)
+def _idle_chips(platform: Platform) -> SimpleQueue[Chip]:
+    return SimpleQueue()
+
+
+@contextmanager
+def _borrowed_chip(platform: Platform) -> Iterator[Chip]:
+    """A chip takes milliseconds to build, so runs reuse them. One that a run left midway is dropped."""
+    idle = _idle_chips(platform)
+    try:
+        chip = idle.get_nowait()
+    except Empty:
+        chip = Chip(platform)
+    yield chip
+    chip.programs = ()
+    chip.memory.l2.pages = zeros(0)
+    idle.put(chip)

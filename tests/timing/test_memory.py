@@ -1,0 +1,167 @@
+"""On the test chip a core moves 64 B a cycle, HBM 128 and L2 256. Latency is 100 cycles, and 50 more from HBM."""
+
+import random
+from collections import OrderedDict
+
+import pytest
+
+from backend_sim.native import zeros
+from backend_sim.timing import l2
+
+KB = 1024
+OWN_64_KB = "shl r0, block_idx, 16 | copy_gm_ub.f16 ub[0], X[r0], bytes=65536"
+
+
+def sweep(instruction, kilobytes, label="top"):
+    """The instruction on one 64 KB piece after another, at offset r0."""
+    return f"mov r0, 0 | {label}: {instruction} | add r0, r0, 65536 | branch.lt r0, {kilobytes * KB}, {label}"
+
+
+def read(kilobytes, label="top", tensor="X"):
+    return sweep(f"copy_gm_ub.f16 ub[0], {tensor}[r0], bytes=65536", kilobytes, label)
+
+
+def write(kilobytes):
+    return sweep("copy_ub_gm.f16 Z[r0], ub[0], bytes=65536", kilobytes, "store")
+
+
+def test_one_core_is_bound_by_its_own_port(timed):
+    cold, warm = timed(OWN_64_KB), timed(OWN_64_KB, warm=True, tensors=dict.fromkeys("XYZ", (0, 64 * KB)))
+    assert (cold.cycles, cold.l2_hit_rate, cold.hbm_bytes) == (1 + 1024 + 150, 0, 64 * KB)
+    assert (warm.cycles, warm.l2_hit_rate, warm.hbm_bytes) == (1 + 1024 + 100, 1, 0)
+
+
+def test_cores_share_hbm(timed):
+    assert timed(OWN_64_KB, blocks=2).cycles == pytest.approx(1175, abs=32)
+    assert timed(OWN_64_KB, blocks=8).cycles == 1 + 8 * 512 + 150
+
+
+def test_cores_share_l2(timed):
+    small = dict.fromkeys("XYZ", (0, 512 * KB))
+    assert timed(OWN_64_KB, blocks=8, warm=True, tensors=small).cycles == 1 + 8 * 256 + 100
+
+
+def test_only_the_cores_that_are_moving_data_share(timed):
+    staggered = f"mul r1, block_idx, 400 | wait: sub r1, r1, 1 | branch.gt r1, 0, wait | {OWN_64_KB}"
+    assert timed(staggered, blocks=8).cycles == 1 + 7 * 1200 + 1175
+
+
+def test_cores_that_read_the_same_data_fetch_it_once(timed):
+    timing = timed("copy_gm_ub.f16 ub[0], X[0], bytes=65536", blocks=4)
+    assert (timing.gm_bytes, timing.hbm_bytes, timing.l2_hit_rate) == (256 * KB, 64 * KB, 0.75)
+
+
+def test_a_hit_on_data_still_in_flight_waits_for_it(timed):
+    code = "copy_gm_ub.f16 ub[0], X[0], bytes=512 | barrier.all | branch.eq block_idx, 0, end"
+    timing = timed(f"{code} | vdup.f32 ub[0], 0.0, repeat=100 | end:", blocks=2)
+    assert timing.cycles == 4 + 50 + 100 + 2 + 120
+
+
+def test_requests_for_one_address_take_turns(timed):
+    options = {"blocks": 8, "warm": True, "tensors": dict.fromkeys("XYZ", (0, 64 * KB))}
+    load = "mul r0, block_idx, {} | copy_gm_ub.f16 ub[0], X[r0], bytes=512"
+    assert timed(load.format(512), changes="gm.same_address = 20", **options).cycles == 1 + 8 * 2 + 100
+    assert timed(load.format(0), changes="gm.same_address = 20", **options).cycles == 1 + 7 * 20 + 100
+
+
+@pytest.mark.parametrize(
+    ("offset", "fields", "requests"),
+    [
+        pytest.param(0, "bursts=8, bytes=512, src_gap=512", 8, id="long bursts"),
+        pytest.param(0, "bursts=32, bytes=128, src_gap=896", 32, id="short bursts"),
+        pytest.param(0, "bursts=32, bytes=128", 8, id="short bursts that abut"),
+        pytest.param(128, "bursts=8, bytes=512, src_gap=512", 16, id="across request boundaries"),
+        pytest.param(32, "bursts=8, bytes=512, src_gap=512", 40, id="misaligned"),
+    ],
+)
+def test_a_transfer_pays_for_each_request(timed, offset, fields, requests):
+    timing = timed(f"copy_gm_ub.f16 ub[0], X[{offset}], {fields}")
+    assert (timing.cycles, timing.gm_read_bytes) == (8 * requests + 150, 4096)
+
+
+def test_rereading_hits_only_within_capacity(timed):
+    assert timed(f"{read(960)} | {read(960, 'again')}").l2_hit_rate == 0.5
+    assert timed(f"{read(1088)} | {read(1088, 'again')}").l2_hit_rate == 0
+
+
+def test_aliases_share_their_lines(timed):
+    code = f"{read(128)} | {read(128, 'again', 'Y')}"
+    assert timed(code).l2_hit_rate == 0
+    assert timed(code, tensors={"X": (1 << 40, 128 * KB), "Y": ((1 << 40) + 64 * KB, 128 * KB)}).l2_hit_rate == 0.25
+
+
+def test_a_warm_l2_prefers_inputs_and_keeps_their_ends(timed):
+    tensors = {"X": (0, 1280 * KB), "Y": (1 << 30, 0)}
+    assert timed("copy_gm_ub.f16 ub[0], X[0x40000], bytes=4096", warm=True, tensors=tensors).l2_hit_rate == 1
+    assert timed("copy_gm_ub.f16 ub[0], X[0x3F000], bytes=4096", warm=True, tensors=tensors).l2_hit_rate == 0
+
+
+def test_output_that_fits_in_l2_costs_no_hbm_time(timed):
+    timing = timed(write(1024))
+    assert (timing.cycles, timing.hbm_bytes, timing.gm_written_bytes) == (1 + 16 * 1024 + 100, 0, 1024 * KB)
+
+
+def test_output_beyond_l2_is_written_back(timed):
+    timing = timed(write(2048), changes="gm.hbm_bandwidth = '32 GB/s'")
+    assert timing.hbm_bytes == 1024 * KB
+    assert timing.cycles == 1 + 1024 * KB // 64 + 2 * 1024 * KB // 32 + 100
+
+
+def test_written_data_is_read_back_from_l2(timed):
+    timing = timed(f"{write(128)} | barrier.all | {read(128, tensor='Z')}")
+    assert (timing.l2_hit_rate, timing.hbm_bytes) == (1, 0)
+
+
+def test_partial_and_atomic_writes_need_the_old_contents(timed):
+    assert timed("copy_ub_gm.f16 Z[64], ub[0], bytes=1024").hbm_bytes == 2 * 128
+    assert timed("set_atomic.add | copy_ub_gm.f16 Z[0], ub[0], bytes=1024").hbm_bytes == 1024
+
+
+def test_a_chip_without_l2_sends_everything_to_hbm(timed):
+    timing = timed(f"{write(64)} | {read(64)} | {read(64, 'again')}", changes="memory.l2 = 0")
+    assert (timing.l2_hit_rate, timing.hbm_bytes) == (0, 192 * KB)
+
+
+def test_traffic_of_many_times_the_capacity(timed):
+    assert timed(read(16384), changes="memory.l2 = '64 KB'").cycles == 1 + 16384 * KB // 64 + 150
+
+
+def test_scalar_loads_stall_once_for_each_line(timed):
+    loop = "top: ld.u32 r1, X[r0] | add r0, r0, 4 | branch.lt r0, 128, top"
+    timing = timed(loop)
+    from_hbm, from_l2 = 1 + 50 + 70, 0.5 + 70  # the second line lies in the sector that the first one fetched
+    assert timing.duration_us * 1000 == 32 * 8 + from_hbm + from_l2
+    assert timing.gm_read_bytes == 128
+    flushed = timed("ld.u32 r1, X[0] | flush_cache | ld.u32 r1, X[0]")
+    assert flushed.duration_us * 1000 == 5 + from_hbm + 1 + 5 + from_l2
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_no_cold_run_beats_the_roofline(timed, seed):
+    rng = random.Random(seed)
+    blocks, rows, run = rng.randint(1, 20), rng.randint(1, 40), rng.choice([2, 96, 128, 500, 4096])
+    pitch = run + rng.choice([0, 32, 1000])
+    code = f"""mul r0, block_idx, {rows * pitch}
+        copy_gm_ub.f16 ub[0], X[r0], bursts={rows}, bytes={run}, src_gap={pitch - run}
+        copy_ub_gm.f16 Z[r0], ub[0], bursts={rows}, bytes={run}, dst_gap={pitch - run}"""
+    timing = timed(code, blocks=blocks, changes="memory.l2 = '16 KB'\ngm.hbm_bandwidth = '7 GB/s'")
+    size = blocks * rows * run
+    assert timing.gm_bytes == 2 * size
+    assert timing.cycles >= (size + max(size - 16 * KB, 0)) / 7
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_generations_agree_with_a_recency_list(seed):
+    rng, capacity, steps = random.Random(seed), 300, 3000
+    cache, pages = l2.L2(capacity=capacity), OrderedDict()
+    cache.empty(40)
+    cache.held, cache.dirty = zeros(steps + 2), zeros(steps + 2)
+    for _ in range(steps):
+        page, sectors = rng.randrange(40), rng.getrandbits(32) & rng.getrandbits(32) | 1
+        written = sectors * (rng.random() < 0.3)
+        valid, dirty = pages.pop(page, (0, 0))
+        pages[page] = (valid | sectors, dirty | written)
+        written_back = 0
+        while sum(held.bit_count() for held, _ in pages.values()) > capacity:
+            written_back += pages.popitem(last=False)[1][1].bit_count()
+        assert (l2.use(cache, page, sectors, written), l2.evict(cache)) == (sectors & ~valid, written_back)
