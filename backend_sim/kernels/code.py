@@ -153,11 +153,6 @@ class Value:
         return self.like(self.code.builder.extract_element(self.ir, INT32(lane)))
 
 
-def equal(a: "Value | int", b: int) -> "Value | bool":
-    """For a formula that may be either a plain number or a value."""
-    return a.eq(b) if isinstance(a, Value) else a == b
-
-
 def _log2(power_of_two: int) -> int:
     if power_of_two.bit_count() != 1:
         raise ValueError(f"native formulas divide only by powers of two, not by {power_of_two}")

@@ -5,7 +5,7 @@ from functools import partial
 from backend_sim.kernels.code import BIT, WORD, Value
 from backend_sim.kernels.elements import COMBINE, concatenate, decode, encode, load_bits, rounded_to
 from backend_sim.kernels.frame import Frame, kernel
-from backend_sim.kernels.sweeps import Chunk, active_lanes, for_each_chunk, lane_address, lanes_in_use
+from backend_sim.kernels.sweeps import MASK_WORD, Chunk, for_each_chunk, lane_address, lanes_in_use, mask_word
 from isa_spec.footprint import Lanes
 from isa_spec.instructions.vector_cross_lane import REDUCTIONS
 from isa_spec.machine import BLOCK
@@ -20,7 +20,7 @@ def _whole_repeat(frame: Frame, source: Lanes, repeat: Value, filler: float) -> 
         # A block past the last one in use may lie outside UB, so the first is read in its place.
         address = (in_use > first).choose(lane_address(frame, source, repeat, first), frame.address(source.operand))
         blocks.append(load_bits(code, address, source.dtype, lanes))
-    words = [active_lanes(sweep, in_use, code.constant(first), 64).view(BIT) for first in range(0, sweep.width, 64)]
+    words = [mask_word(sweep, in_use, code.constant(first)).view(BIT) for first in range(0, sweep.width, MASK_WORD)]
     return concatenate(words).choose(decode(concatenate(blocks), source.dtype), filler)
 
 

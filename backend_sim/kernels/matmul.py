@@ -1,8 +1,11 @@
 """Whole matrix products that round exactly as a chain of `mmad`s does."""
 
 import ctypes
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from itertools import product
 
 import numpy as np
 
@@ -15,6 +18,9 @@ from isa_spec.formula import ceil_div
 _DEPTH_BLOCK = 512
 _COLUMN_BLOCK = 8
 """A block of right panels, of this many by `_DEPTH_BLOCK`, stays in the host's L2 cache."""
+_SLAB = 16
+"""Left panels in one native call. Threads share the calls, and Ctrl-C is seen between them."""
+_WORTH_THREADS = 1 << 24
 
 
 def multiply(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -22,12 +28,21 @@ def multiply(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     (m, k), n = a.shape[-2:], b.shape[-1]
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     left, right = (np.broadcast_to(each, batch + each.shape[-3:]) for each in (_panels(a.swapaxes(-1, -2)), _panels(b)))
-    row_panels, column_panels = left.shape[-3], right.shape[-3]
-    c = _aligned_zeros((*batch, row_panels * PANEL, column_panels * PANEL))
-    for index in np.ndindex(batch):
-        addresses = (each[index].ctypes.data for each in (c, left, right))
-        for_one_matrix = (ctypes.c_int64 * 6)(*addresses, row_panels, column_panels, k)
-        _compiled()(for_one_matrix)
+    c = _aligned_zeros((*batch, left.shape[-3] * PANEL, right.shape[-3] * PANEL))
+    compiled = _compiled()
+
+    def multiply_slab(index: tuple[int, ...], first: int) -> None:
+        rows, columns = left[index][first : first + _SLAB], right[index]
+        addresses = (each.ctypes.data for each in (c[index][first * PANEL :], rows, columns))
+        compiled((ctypes.c_int64 * 6)(*addresses, len(rows), len(columns), k))
+
+    slabs = list(product(np.ndindex(batch), range(0, left.shape[-3], _SLAB)))
+    if len(slabs) > 1 and m * n * k >= _WORTH_THREADS:
+        with ThreadPoolExecutor(os.cpu_count()) as threads:
+            list(threads.map(multiply_slab, *zip(*slabs, strict=True)))
+    else:
+        for slab in slabs:
+            multiply_slab(*slab)
     return np.ascontiguousarray(c[..., :m, :n])
 
 

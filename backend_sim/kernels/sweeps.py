@@ -6,17 +6,18 @@ block that has an active one. It touches no other block.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
-from backend_sim.kernels.code import BIT, Value, equal, integer
+from backend_sim.kernels.code import BIT, Value, integer
 from backend_sim.kernels.elements import decode, load_bits
 from backend_sim.kernels.frame import Frame
 from isa_spec.footprint import Lanes, Sweep
-from isa_spec.formula import choose
+from isa_spec.formula import ceil_div, choose
 from isa_spec.machine import BLOCK
 
-_DENSE_BLOCKS = 2
-"""Blocks that the dense loop takes at once: the widest vector register of today's hosts."""
-_MASK_WORD = 64
+_WIDE_BLOCKS = 2
+"""Blocks that the loop over contiguous repeats takes at once: the widest vector register of today's hosts."""
+MASK_WORD = 64
 
 
 @dataclass(frozen=True)
@@ -56,46 +57,44 @@ def lanes_in_use(sweep: Sweep, repeat: Value) -> Value:
     return repeat.eq(sweep.repeats - 1).choose(sweep.tail, sweep.body)
 
 
-def active_lanes(sweep: Sweep, in_use: Value, first: Value, lanes: int) -> Value:
-    """One bit for each of `lanes` lanes from `first`, as an integer. They must lie in one word of the mask."""
+def mask_word(sweep: Sweep, in_use: Value, first: Value) -> Value:
+    """One bit for each of the 64 lanes from `first`, a multiple of 64: whether it is active."""
     left = (in_use - first).maximum(0)
-    counted = (left >= _MASK_WORD).choose(-1, (1 << left % _MASK_WORD) - 1)
-    pattern = (first & _MASK_WORD).choose(sweep.high, sweep.low) >> first % _MASK_WORD
-    return (sweep.count >= 0).choose(counted, pattern).to(integer(lanes))
+    counted = (left >= MASK_WORD).choose(-1, (1 << left % MASK_WORD) - 1)
+    return (sweep.count >= 0).choose(counted, (first & MASK_WORD).choose(sweep.high, sweep.low))
 
 
 def for_each_chunk(frame: Frame, body: Callable[[Chunk], None]) -> None:
-    """Write `body` twice: for the leading repeats that are dense and fully active, and for any others."""
+    """Write `body` twice: for the leading repeats that are contiguous and fully active, and for any others."""
     code, operands = frame.code, list(frame.lanes().values())
     sweep = operands[0].sweep
     lanes = BLOCK // max(operand.dtype.size for operand in operands)
 
-    dense_repeats = _dense_repeats(sweep, operands)
-    with code.loop(dense_repeats * sweep.width, step=_DENSE_BLOCKS * lanes) as first:
+    plain_repeats = _plain_repeats(sweep, operands)
+    with code.loop(plain_repeats) as repeat, code.loop(sweep.width, step=_WIDE_BLOCKS * lanes) as lane:
 
-        def dense_address(operand: Lanes) -> Value:
-            return frame.address(operand.operand) + first * operand.dtype.size
+        def contiguous_address(operand: Lanes) -> Value:
+            return lane_address(frame, operand, repeat, 0) + lane * operand.dtype.size
 
-        body(Chunk(frame, _DENSE_BLOCKS * lanes, first, dense_address, None))
+        body(Chunk(frame, _WIDE_BLOCKS * lanes, repeat * sweep.width + lane, contiguous_address, None))
 
-    with code.loop(sweep.repeats, start=dense_repeats) as repeat:
+    with code.loop(sweep.repeats, start=plain_repeats) as repeat:
         in_use = lanes_in_use(sweep, repeat)
-        with code.loop(in_use, step=lanes) as lane:
-            active = active_lanes(sweep, in_use, lane, lanes)
+        with code.loop(in_use, step=MASK_WORD) as first:
+            word = mask_word(sweep, in_use, first)
+            with code.loop(ceil_div(in_use.minimum(first + MASK_WORD), lanes), start=first // lanes) as block:
+                lane = block * lanes
+                active = (word >> lane % MASK_WORD).to(integer(lanes))
+                with code.when(active.ne(0), likely=True):
+                    address = partial(lane_address, frame, repeat=repeat, lane=lane)
+                    body(Chunk(frame, lanes, repeat * sweep.width + lane, address, active.view(BIT)))
 
-            def address(operand: Lanes) -> Value:
-                return lane_address(frame, operand, repeat, lane)
 
-            with code.when(active.ne(0)):
-                body(Chunk(frame, lanes, repeat * sweep.width + lane, address, active.view(BIT)))
-
-
-def _dense_repeats(sweep: Sweep, operands: list[Lanes]) -> Value:
-    every_lane = (1 << min(sweep.width, _MASK_WORD)) - 1
-    pattern = sweep.low & sweep.high if sweep.width > _MASK_WORD else sweep.low
+def _plain_repeats(sweep: Sweep, operands: list[Lanes]) -> Value:
+    every_lane = (1 << min(sweep.width, MASK_WORD)) - 1
+    pattern = sweep.low & sweep.high if sweep.width > MASK_WORD else sweep.low
     unmasked = (pattern & every_lane).eq(every_lane)
     repeats = (sweep.count >= 0).choose(sweep.count // sweep.width, unmasked * sweep.repeats)
     for operand in operands:
-        gapless = equal(operand.rep * BLOCK, sweep.width * operand.dtype.size)
-        repeats = choose(gapless, repeats, repeats.minimum(1)) * equal(operand.blk, 1)
+        repeats = choose(operand.blk - 1, 0, repeats)
     return repeats

@@ -42,10 +42,11 @@ class Execution:
             with np.errstate(all="ignore"):
                 self.opcode.meaning(self.operands, *views)
 
-    def run_native(self, memories):
+    def run_native(self, memories, address=None):
         """Whether the kernel did the work."""
         args = [value + (memories[name].ctypes.data if name in memories else 0) for name, value in self.fields.items()]
-        function = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(native_kernel(self.opcode, self.form, self.arch))
+        address = address or native_kernel(self.opcode, self.form, self.arch)
+        function = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(address)
         status = function((ctypes.c_int64 * len(args))(*args))
         assert status in (0, 1)
         return status == 0

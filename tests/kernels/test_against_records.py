@@ -13,6 +13,7 @@ from isa_spec.dtypes import DType
 from isa_spec.footprint import Lanes, Use
 from isa_spec.formula import round_up
 from isa_spec.instructions import OPCODES
+from isa_spec.instructions.cube import accumulator_of
 from isa_spec.machine import BLOCK, Arch
 from isa_spec.numerics import float_bits
 from isa_spec.record import Kind
@@ -27,6 +28,13 @@ MOST = {"bytes": 300, "cols": 90, "rows": 20, "m": 40, "n": 50, "k": 70, "left_p
 MOST |= {"table_bytes": 700, "src_pitch": 100, "col_stride": 120, "dst_pitch": 200, "src_gap": 9}
 
 
+def repeats_other_cases(mnemonic, form):
+    """A comparison's test and type are independent, so not every pair needs compiling."""
+    if mnemonic == "vcmps":
+        return form[0] != "gt"
+    return mnemonic == "vcmp" and form[0] != "lt" and form[1] not in (DType.F32, DType.I32)
+
+
 def native_forms():
     """Each form once, on the first architecture that has it; mmad alone differs between them."""
     cases = {}
@@ -34,7 +42,7 @@ def native_forms():
         for arch, forms in OPCODES[mnemonic].forms.items():
             for form in forms:
                 name = spell_mnemonic(OPCODES[mnemonic], form) + (f"-{arch}" if mnemonic == "mmad" else "")
-                if kernel.covers(*form):
+                if kernel.covers(*form) and not repeats_other_cases(mnemonic, form):
                     cases.setdefault(name, pytest.param(OPCODES[mnemonic], form, arch, id=name))
     return cases.values()
 
@@ -86,7 +94,7 @@ def random_fields(rng, opcode, form):
     return fields
 
 
-def make_conversion_dense(run):
+def make_dense(run):
     for footprint in run.footprints:
         if isinstance(footprint, Lanes) and f"{footprint.operand}_rep" in run.fields:
             run.fields[f"{footprint.operand}_rep"] = footprint.sweep.width * footprint.dtype.size // BLOCK
@@ -99,7 +107,7 @@ def lay_out(rng, run):
     for footprint in run.footprints:
         held = footprint.dtype if isinstance(footprint, Lanes) else dtype
         if run.opcode.mnemonic == "mmad" and footprint.operand == "c":
-            held = DType.F32
+            held = accumulator_of(dtype)
         elif Use.WRITE in footprint.use:
             held = getattr(o, "to", held)
         size = round_up(footprint.span + GUARD, GUARD)
@@ -117,9 +125,9 @@ def lay_out(rng, run):
 
 def without_nan_payloads(memory, run):
     target, o = run.footprints[0], run.operands
-    dtype = DType.F32 if run.opcode.mnemonic == "mmad" else getattr(o, "to", getattr(o, "dtype", DType.U8))
-    moves_only = run.opcode.mnemonic in ("copy_gm_ub", "nd2nz", "vcmp", "vcmps")
-    if not dtype.is_float or moves_only or (run.opcode.mnemonic == "copy_ub_gm" and not o.atomic):
+    dtype = getattr(o, "to", getattr(o, "dtype", DType.U8))
+    makes_no_nan = run.opcode.mnemonic in ("copy_gm_ub", "nd2nz", "vcmp", "vcmps", "mmad")
+    if not dtype.is_float or makes_no_nan or (run.opcode.mnemonic == "copy_ub_gm" and not o.atomic):
         return memory
     memory = memory.copy()
     if isinstance(target, Lanes):
@@ -141,7 +149,7 @@ def test_kernel_leaves_the_bytes_that_the_meaning_does(execution, opcode, form, 
     for trial in range(TRIALS):
         run = execution(opcode, form, arch, random_fields(rng, opcode, form))
         if trial % 3 == 0:
-            make_conversion_dense(run)
+            make_dense(run)
         before = lay_out(rng, run)
         expected, actual = before.copy(), before.copy()
         names = [footprint.operand for footprint in run.footprints]
