@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from os.path import commonprefix
 
 from isa_spec.listing import Location
 
@@ -29,6 +30,7 @@ def unknown(what: str, word: str, choices: Iterable[str]) -> str:
     """The message for a `word` that is none of `choices`: it offers the nearest, or all if they are few."""
     by_case = {choice.lower(): choice for choice in choices}
     message = f"unknown {what} {excerpt(word)}"
-    if nearest := difflib.get_close_matches(word[:200].lower(), by_case, n=1):
-        return f"{message}; did you mean {by_case[nearest[0]]!r}?"
+    if close := difflib.get_close_matches(word[:200].lower(), by_case, n=2):
+        nearest = max(close, key=lambda choice: len(commonprefix([choice, word.lower()])))
+        return f"{message}; did you mean {by_case[nearest]!r}?"
     return f"{message}; expected one of {', '.join(by_case.values())}" if 0 < len(by_case) <= 16 else message

@@ -13,7 +13,7 @@ FORMAT_VERSION = 1
 REGISTERS = 4096
 """Scalar registers per core. The chip has fewer; spilling them is not modelled."""
 
-BLOCK_INDEX, BLOCK_COUNT, SUB_BLOCK = "block_idx", "block_num", "sub_block"
+BLOCK_INDEX, BLOCK_COUNT, SUB_BLOCK = CORE_REGISTERS = "block_idx", "block_num", "sub_block"
 
 
 @dataclass(frozen=True)
@@ -50,11 +50,16 @@ class Named:
     name: str
 
 
+def register_name(parameter: str) -> str:
+    """What a scalar parameter or a symbol is `Named`: its own name, with `$` before it if the core has that one."""
+    return f"${parameter}" if parameter in CORE_REGISTERS else parameter
+
+
 @dataclass(frozen=True)
 class Address:
     """A byte in `base`: a tensor, one of the function's buffers, or a whole on-chip memory such as `ub`.
 
-    An access that leaves its base is out of bounds.
+    A tensor or buffer hides a memory of the same name. An access that leaves its base is out of bounds.
     """
 
     base: str

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from isa_spec.errors import ListingError, excerpt, unknown
 from isa_spec.instructions import OPCODES
-from isa_spec.listing import Address, Label, Named, Register, Value
+from isa_spec.listing import CORE_REGISTERS, Address, Label, Named, Register, Value
 from isa_spec.numerics import to_float32, wrap
 from isa_spec.record import Form, Kind, Opcode, Operand
-from isa_spec.spelling import CORE_REGISTERS, FLOAT_WORDS, ON_CHIP, REGISTER, kind_in, spell_mnemonic
+from isa_spec.spelling import FLOAT_WORDS, ON_CHIP, REGISTER, kind_in, spell_mnemonic
 
 _INTEGER = re.compile(r"0x[0-9a-f_]+|0b[01_]+|[0-9][0-9_]*", re.IGNORECASE)
 EXPECTED = {

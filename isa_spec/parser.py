@@ -67,6 +67,7 @@ _BYTE_ORDER_MARKS = {  # UTF-32's begins with UTF-16's, so it comes first
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _LINE_BREAK = re.compile(r"\r\n?|\n")
+_OPENING = re.compile(r"\s*(\.aic|[#;]|$)", re.IGNORECASE)
 _Choice = TypeVar("_Choice", bound=str)
 
 
@@ -76,6 +77,8 @@ def parse(text: str | bytes, filename: str) -> Listing:
     for number, line in enumerate(lines, 1):
         here = Location(filename, number)
         try:
+            if not assembly.has_started and not _OPENING.match(line):
+                raise ListingError(f"a listing starts with `.aic {FORMAT_VERSION}`, not {excerpt(line.strip())}")
             assembly.add(_parse_line(line), here)
         except ListingError as error:
             raise ListingError(error.message, here) from None
@@ -209,11 +212,12 @@ class _Assembly:
         self._declared: set[str] = set()
         self._check_shapes = True
 
+    @property
+    def has_started(self) -> bool:
+        return self._start is not None
+
     def add(self, line: _Line, here: Location) -> None:
         label, statement, annotation = line
-        directive = statement.data if isinstance(statement, Tree) else None
-        if self._start is None and directive != "aic" and line != (None, None, None):
-            raise ListingError(f"a listing starts with `.aic {FORMAT_VERSION}`")
         self._here, self._annotated = here, self._source_line(annotation) if annotation else None
         if label is not None:
             self._function("a label").body.append(Label(label, origin=here))
@@ -221,7 +225,7 @@ class _Assembly:
             parts = read_instruction(statement, self._declared)
             self._function("an instruction").body.append(Instruction(*parts, self._annotated or here, origin=here))
         elif statement is not None:
-            getattr(self, f"_{directive}")(*statement.children)
+            getattr(self, f"_{statement.data}")(*statement.children)
 
     def finish(self, first_line: Location) -> Listing:
         if self._start is None:

@@ -4,13 +4,12 @@ import json
 import re
 from collections.abc import Container
 
-from isa_spec.listing import BLOCK_COUNT, BLOCK_INDEX, SUB_BLOCK
+from isa_spec.listing import CORE_REGISTERS
 from isa_spec.machine import Memory
 from isa_spec.record import Form, Kind, Opcode, Operand
 
 REGISTER = re.compile(r"r([0-9]{1,9})", re.IGNORECASE)
 FLOAT_WORDS = ("inf", "nan")
-CORE_REGISTERS = (BLOCK_INDEX, BLOCK_COUNT, SUB_BLOCK)
 ON_CHIP = {memory.value: memory for memory in Memory if memory is not Memory.GM}
 LAYOUTS = ("nd", "zn", "zz", "nz")
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from isa_spec.errors import ListingError, unknown
 from isa_spec.listing import (
+    CORE_REGISTERS,
     REGISTERS,
     Address,
     Buffer,
@@ -25,13 +26,14 @@ from isa_spec.listing import (
     Size,
     Tensor,
     Value,
+    register_name,
 )
 from isa_spec.machine import PIPES, Core, Memory, has_flag
 from isa_spec.operand_syntax import EXPECTED
 from isa_spec.platform import Platform
 from isa_spec.printer import format_value
 from isa_spec.record import Effect, Kind, Operand
-from isa_spec.spelling import CORE_REGISTERS, LAYOUTS, ON_CHIP, kind_in, spell_mnemonic
+from isa_spec.spelling import LAYOUTS, ON_CHIP, kind_in, spell_mnemonic
 
 _TYPES: dict[Kind, tuple[type, ...]] = {
     Kind.RESULT: (Register,),
@@ -122,14 +124,23 @@ def _verify_launch(launch: Launch, listing: Listing, platform: Platform) -> None
         raise ListingError(f"vector_cores is {launch.vector_cores}; a block of {platform.name} has 1 to {most}")
 
 
+def _doubtful_names(listing: Listing, names: Collection[str]) -> set[str]:
+    """The core's registers that share a name with a parameter that is never read: the parameter was likely meant."""
+    shared = {name for name in CORE_REGISTERS if register_name(name) in names}
+    lines = (line for function in listing.functions for line in function.body) if shared else ()
+    read = {value for line in lines if isinstance(line, Instruction) for value in line.operands}
+    return {name for name in shared if Named(register_name(name)) not in read}
+
+
 class _FunctionVerifier:
     def __init__(self, function: Function, listing: Listing, platform: Platform) -> None:
         self._function, self._platform = function, platform
         self._tensors = [param.name for param in listing.params if isinstance(param, Tensor)]
         self._labels = {line.name for line in function.body if isinstance(line, Label)}
         scalars = [param for param in listing.params if isinstance(param, Scalar)]
-        self._is_float = dict.fromkeys((*CORE_REGISTERS, *listing.symbols), False)
-        self._is_float |= {scalar.name: scalar.dtype.is_float for scalar in scalars}
+        self._is_float = dict.fromkeys((*CORE_REGISTERS, *map(register_name, listing.symbols)), False)
+        self._is_float |= {register_name(scalar.name): scalar.dtype.is_float for scalar in scalars}
+        self._doubtful = _doubtful_names(listing, self._is_float)
         self._bases: Mapping[str, Memory] = {
             **ON_CHIP,
             **dict.fromkeys(self._tensors, Memory.GM),
@@ -195,6 +206,10 @@ class _FunctionVerifier:
                 return unknown("label", name, sorted(self._labels))
             case Named(name) if name not in self._is_float:
                 return unknown("name", name, self._is_float)
+            case Named(name) if name in self._doubtful:
+                return (
+                    f'{name} is the core\'s own register; read the parameter as "{register_name(name)}", or rename it'
+                )
             case Named(name) if kind is Kind.FLOAT and not self._is_float[name]:
                 return f"{name} is an integer; convert it with itof"
             case Address(base):

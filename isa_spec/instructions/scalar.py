@@ -10,7 +10,7 @@ import numpy as np
 from isa_spec.dtypes import DType
 from isa_spec.footprint import Strided, Use
 from isa_spec.machine import Memory
-from isa_spec.numerics import bits_float, convert, float_bits, through_float64, wrap
+from isa_spec.numerics import bits_float, convert, float_bits, greater, lesser, through_float64, wrap
 from isa_spec.record import Cost, Effect, Kind, Operand, Operands, address, forms, instruction
 
 _RESULT = Operand("result", Kind.RESULT)
@@ -117,8 +117,8 @@ _float_binary("fadd", "a + b in float32.", np.add)
 _float_binary("fsub", "a - b in float32.", np.subtract)
 _float_binary("fmul", "a * b in float32.", np.multiply)
 _float_binary("fdiv", "a / b in float32.", np.divide, "scalar_divide")
-_float_binary("fmin", "The lesser float; NaN if either is.", np.minimum)
-_float_binary("fmax", "The greater float; NaN if either is.", np.maximum)
+_float_binary("fmin", "The lesser float; NaN if either is, and -0 of the two zeros.", lesser)
+_float_binary("fmax", "The greater float; NaN if either is, and +0 of the two zeros.", greater)
 _float_binary("fpow", "The C library's pow.", lambda a, b: np.float64(a) ** np.float64(b), "scalar_library")
 _compute("fsqrt", "The square root of a float.", _floats("a"), lambda o: _on_floats(np.sqrt, o.a), _DIVIDE)
 _compute(
