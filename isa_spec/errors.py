@@ -30,7 +30,11 @@ def unknown(what: str, word: str, choices: Iterable[str]) -> str:
     """The message for a `word` that is none of `choices`: it offers the nearest, or all if they are few."""
     by_case = {choice.lower(): choice for choice in choices}
     message = f"unknown {what} {excerpt(word)}"
-    if close := difflib.get_close_matches(word[:200].lower(), by_case, n=2):
-        nearest = max(close, key=lambda choice: len(commonprefix([choice, word.lower()])))
-        return f"{message}; did you mean {by_case[nearest]!r}?"
+    typed = word[:200].lower()
+
+    def likeness(choice: str) -> tuple[float, int]:
+        return difflib.SequenceMatcher(a=choice, b=typed).ratio(), len(commonprefix([choice, typed]))
+
+    if close := difflib.get_close_matches(typed, by_case):
+        return f"{message}; did you mean {by_case[max(close, key=likeness)]!r}?"
     return f"{message}; expected one of {', '.join(by_case.values())}" if 0 < len(by_case) <= 16 else message
