@@ -10,7 +10,7 @@ from pathlib import Path
 from isa_spec.dtypes import DType
 from isa_spec.machine import BLOCK, FRACTAL_ROWS, REPEAT, Arch, Memory
 from isa_spec.platform_file import Basis, Constant, PlatformError, PlatformFile, suggestion
-from isa_spec.platform_keys import COST_PREFIX, KEYS, Key, cost_keys
+from isa_spec.platform_keys import COST_PREFIX, Key, all_keys
 
 __all__ = ["ALIASES", "Basis", "Constant", "Platform", "PlatformError", "builtin_platforms", "load_platform"]
 
@@ -107,18 +107,13 @@ def _builtin(name: str) -> Platform:
     file = PlatformFile(_DIRECTORY / f"{name}.toml")
     for arch, reference in _REFERENCES.items():
         if name == reference:
-            rates = {key: entry["unit"] for key, entry in file.entries.items()}
-            return _platform(file, name, arch, file.constants(_keys(rates)))
+            units = {key: entry["unit"] for key, entry in file.entries.items()}
+            return _platform(file, name, arch, file.constants(all_keys(units)))
     return _extend(file, name, ())
 
 
-def _keys(units: Mapping[str, str]) -> dict[str, Key]:
-    """Every key, given the unit of each constant that is already set."""
-    keys = dict(KEYS)
-    for name, unit in units.items():
-        if name.startswith(COST_PREFIX) and name.endswith(".rate"):
-            keys |= cost_keys(name.split(".")[1], unit)
-    return keys
+def _keys_under(parent: Platform) -> dict[str, Key]:
+    return all_keys({name: constant.unit for name, constant in parent.constants.items()})
 
 
 def _from_file(path: Path, children: tuple[Path, ...]) -> Platform:
@@ -127,8 +122,7 @@ def _from_file(path: Path, children: tuple[Path, ...]) -> Platform:
 
 def _extend(file: PlatformFile, source: str, children: tuple[Path, ...]) -> Platform:
     parent = _parent(file, children)
-    keys = _keys({name: constant.unit for name, constant in parent.constants.items()})
-    return _platform(file, source, parent.arch, {**parent.constants, **file.constants(keys)})
+    return _platform(file, source, parent.arch, {**parent.constants, **file.constants(_keys_under(parent))})
 
 
 def _parent(file: PlatformFile, children: tuple[Path, ...]) -> Platform:
@@ -137,7 +131,7 @@ def _parent(file: PlatformFile, children: tuple[Path, ...]) -> Platform:
         raise file.error("arch", f"arch is {arch!r}; it must be one of {', '.join(Arch)}")
     if extends is None:
         if arch is None:
-            file.constants(_keys({name: c.unit for name, c in _builtin(_REFERENCES[Arch.A2]).constants.items()}))
+            file.constants(_keys_under(_builtin(_REFERENCES[Arch.A2])))  # a misspelt `extends` is the better error
             raise file.error("extends", 'the file must say what it builds on, as in `extends = "910B1"`')
         return _builtin(_REFERENCES[Arch(arch.lower())])
     try:

@@ -66,6 +66,8 @@ KEYS: Mapping[str, Key] = {
     "gm.l2_bandwidth": _BANDWIDTH,
     "gm.write_back_cost": Key("reads", 1, 100),
     "gm.hbm_latency": _CYCLES,
+    "gm.hbm_loaded_delay": _CYCLES,
+    "gm.misaligned_cost": _CYCLES,
     "gm.same_address": _CYCLES,
     "gm.sector": _size(BLOCK, 4 * KB, power_of_two=True),
     "gm.request": _size(BLOCK, 64 * KB, power_of_two=True),
@@ -74,6 +76,7 @@ KEYS: Mapping[str, Key] = {
     "scalar_cache.size": _size(KB, MB, power_of_two=True),
     "scalar_cache.line": _size(8, KB, power_of_two=True),
     "scalar_cache.latency": _CYCLES,
+    "l1.read_write_clash": Key("cycles", 0, 1),
     "ub.groups": _count("groups", 1, 64, power_of_two=True),
     "ub.banks": _count("banks", 1, 16),
     "ub.bank_stride": _size(BLOCK, 16 * MB, power_of_two=True),
@@ -83,7 +86,6 @@ KEYS: Mapping[str, Key] = {
 }
 
 COST_PREFIX = "cost."
-COST_TIMES = ("overhead", "latency", "request", "miss_request")
 RATE_VARIANTS = (
     *(dtype.value for dtype in DType),
     *(memory.value for memory in Memory),
@@ -93,10 +95,25 @@ RATE_VARIANTS = (
 """`rate_VARIANT` replaces `rate` for one element type, one destination, the integers or one width."""
 
 
-def cost_keys(name: str, rate_unit: str) -> dict[str, Key]:
-    """The keys of the table `[cost.NAME]`, whose rate the reference file gives in `rate_unit`."""
+def all_keys(units: Mapping[str, str]) -> dict[str, Key]:
+    """Every key that a file may set, given the unit of each constant in the file that it inherits from."""
+    keys = dict(KEYS)
+    for name, unit in units.items():
+        table, _, part = name.rpartition(".")
+        if table.startswith(COST_PREFIX) and part == "rate":
+            fields = _cost_fields(unit, is_transfer=f"{table}.request" in units)
+            keys |= {f"{table}.{part}": key for part, key in fields.items()}
+    return keys
+
+
+def _cost_fields(rate_unit: str, is_transfer: bool) -> dict[str, Key]:
+    """Only the fields that have an effect, so that setting another is an error."""
     above, _, below = rate_unit.partition("/")
-    rate = _rate(below if above == "cycles" else above)
-    fields = {"rate": rate, **dict.fromkeys(COST_TIMES, _CYCLES)}
-    fields |= {f"rate_{variant}": rate for variant in RATE_VARIANTS}
-    return {f"{COST_PREFIX}{name}.{part}": key for part, key in fields.items()}
+    work = below if above == "cycles" else above
+    rate = _rate(work)
+    fields = {"rate": rate}
+    if work != "instruction":  # which is what the scalar unit's costs count
+        fields |= {"overhead": _CYCLES, "latency": _CYCLES} | {f"rate_{variant}": rate for variant in RATE_VARIANTS}
+    if is_transfer:
+        fields |= {"miss_rate": rate, "request": _CYCLES, "miss_request": _CYCLES}
+    return fields

@@ -14,7 +14,7 @@ from isa_spec.formula import Number, minimum
 from isa_spec.listing import Address, Function, Instruction, Listing, Tensor
 from isa_spec.machine import EVENT_IDS, Memory, Pipe
 from isa_spec.platform import Platform
-from isa_spec.platform_keys import COST_PREFIX, COST_TIMES
+from isa_spec.platform_keys import COST_PREFIX
 from isa_spec.record import INITIAL_STATE, Effect, Operands
 
 PIPE_NUMBERS = {pipe: number for number, pipe in enumerate(Pipe)}
@@ -49,6 +49,7 @@ OPERAND_ADDRESS, OPERAND_BLK, OPERAND_REP = range(3)
 OPERAND_COLUMNS = 3
 MOST_COLUMNS = 63
 
+_COST_TIMES = ("overhead", "latency", "request", "miss_request")
 _SYNC_STEPS = {
     Effect.SET_FLAG: Step.SET_FLAG,
     Effect.WAIT_FLAG: Step.WAIT_FLAG,
@@ -67,6 +68,7 @@ class Action(Record):
     pipe: int
     columns: int
     per_unit: int
+    miss_per_unit: int
     overhead: int
     latency: int
     request: int
@@ -74,6 +76,8 @@ class Action(Record):
     tensor: int
     """Of a GM access: the tensor's position in the listing."""
     writes: bool
+    uses_l1: bool
+    """It is a transfer that fills L1, or other work that reads it."""
     flag: int
     """The number of the flag whose id is 0."""
     waiter: int
@@ -148,8 +152,9 @@ class Actions:
                 return None
             action = Action(step=Step.ELEMENT, pipe=SCALAR, latency=ticks_of(self._platform, "scalar_cache.latency"))
         else:
-            written = (bases[footprint.operand] for footprint in footprints if Use.WRITE in footprint.use)
-            action = self._work(instruction, self._memory(function, next(written, None)))
+            memories = [(self._memory(function, bases[each.operand]), each.use) for each in footprints]
+            action = self._work(instruction, next((memory for memory, use in memories if Use.WRITE in use), None))
+            action.uses_l1 = (Memory.L1, Use.WRITE if in_gm else Use.READ) in memories
         if in_gm:
             gm = in_gm[0]
             if len(in_gm) > 1 or not isinstance(gm, Strided) or len(gm.loops) > 2:
@@ -164,19 +169,21 @@ class Actions:
                 action.lane_bits[number], action.uses[number] = lanes.dtype.bits, lanes.use.value
         return action
 
-    def _memory(self, function: Function, base: str | None) -> Memory | None:
+    def _memory(self, function: Function, base: str) -> Memory:
         if base in self._tensor_numbers:
             return Memory.GM
         memories = {buffer.name: buffer.memory for buffer in function.buffers}
-        return None if base is None else memories.get(base) or Memory(base)
+        return memories.get(base) or Memory(base)
 
     def _work(self, instruction: Instruction, destination: Memory | None) -> Action:
         platform, cost = self._platform, instruction.opcode.cost.key
         dtypes: list[DType | None] = [suffix for suffix in instruction.form if isinstance(suffix, DType)]
         rate = min(platform.rate(cost, dtype, destination) for dtype in dtypes or [None])
-        keys = {name: f"{COST_PREFIX}{cost}.{name}" for name in COST_TIMES}
+        keys = {name: f"{COST_PREFIX}{cost}.{name}" for name in _COST_TIMES}
         times = {name: ticks_of(platform, key) for name, key in keys.items() if key in platform.constants}
         times.setdefault("miss_request", times.get("request", 0))
+        miss_rate = platform.constants.get(f"{COST_PREFIX}{cost}.miss_rate")
+        times["miss_per_unit"] = ticks(1 / min(rate, miss_rate.value if miss_rate else rate))
         pipe = PIPE_NUMBERS[instruction.opcode.pipe_of(instruction.form)]
         return Action(step=Step.WORK, pipe=pipe, columns=AMOUNT + 1, per_unit=ticks(1 / rate), **times)
 

@@ -83,6 +83,7 @@ def _begin_block(chip: Chip, team: Team, now: int) -> None:
 def _begin_stream(core: CoreState, now: int) -> None:
     core.used = True
     core.running = True
+    core.l1_reads.amount = 0
     clear(core.flags)
     clear(core.sent)
     clear(core.raised)

@@ -5,6 +5,7 @@ from backend_sim.timing.actions import FLAGS, MOST_COLUMNS, Action
 from backend_sim.timing.agenda import Agenda
 from backend_sim.timing.banks import Banks
 from backend_sim.timing.gm import GlobalMemory, Transfer
+from backend_sim.timing.l1 import L1Reads
 from backend_sim.timing.ticks import ticks_of
 from isa_spec.machine import CROSS_COUNTER_MAX, CROSS_IDS, Pipe
 from isa_spec.platform import VECTOR_CORES_PER_CUBE, Platform
@@ -60,6 +61,7 @@ class CoreState(Record):
     """A bit for each pipe that may be able to go on. The core is on the chip's `woken` stack while any is set."""
     stacked: bool
     pipes: tuple[PipeState, ...]
+    l1_reads: L1Reads
     flags: I64
     """Sets less waits, by flag."""
     flag_times: I64
@@ -99,6 +101,7 @@ class Chip(Record):
     flag_latency: int
     cross_latency: int
     block_start: int
+    l1_clash: int
     cache_line: int
     cores: tuple[CoreState, ...]
     """For each AI Core, its cube core and then its vector cores."""
@@ -129,6 +132,7 @@ class Chip(Record):
         self.flag_latency = ticks_of(platform, "core.flag_latency")
         self.cross_latency = ticks_of(platform, "core.cross_latency")
         self.block_start = ticks_of(platform, "launch.block")
+        self.l1_clash = ticks_of(platform, "l1.read_write_clash")
         self.cache_line = int(platform.value("scalar_cache.line"))
         lines = int(platform.value("scalar_cache.size")) // self.cache_line
         count = platform.cube_cores * CORES_PER_AI_CORE
@@ -148,6 +152,7 @@ def _core(number: int, ring: int, cache_lines: int) -> CoreState:
         number=number,
         kind=VECTOR if number % CORES_PER_AI_CORE else CUBE,
         pipes=[PipeState(number=pipe, positions=zeros(ring), times=zeros(ring), transfer=Transfer()) for pipe in pipes],
+        l1_reads=L1Reads(),
         flags=zeros(FLAGS),
         flag_times=zeros(FLAGS),
         sent=zeros(CROSS_MODES * CROSS_IDS),

@@ -7,7 +7,7 @@ When nothing else can move, the earliest transfer window is served, and whatever
 
 from backend_sim.native import I64, native
 from backend_sim.native.intrinsics import clz, popcount
-from backend_sim.timing import agenda, banks, blocks, cross_core, gm, l2
+from backend_sim.timing import agenda, banks, blocks, cross_core, gm, l1, l2
 from backend_sim.timing.actions import ADDRESS, AMOUNT, ATOMIC, ID, MODE, RUN, SCALAR, Action, Step
 from backend_sim.timing.chip import PIPES_PER_CORE, Chip, CoreState, PipeState, Program, wake
 from backend_sim.timing.ticks import TICKS_PER_CYCLE
@@ -47,7 +47,12 @@ def _serve(chip: Chip, number: int) -> None:
     index = number % PIPES_PER_CORE
     pipe = core.pipes[index]
     transfer = pipe.transfer
+    start = transfer.now
     gm.serve_window(chip.memory, transfer)
+    if transfer.fills_l1:
+        lost = l1.reading_cycles(core.l1_reads, start, transfer.now) * chip.l1_clash
+        transfer.now += lost
+        transfer.arrival = max(transfer.arrival, transfer.now)
     if transfer.left > 0:
         agenda.add(chip.agenda, transfer.now, number)
         return
@@ -136,6 +141,8 @@ def _start(chip: Chip, core: CoreState, pipe: PipeState, action: Action, now: in
     match action.step:
         case Step.WORK:
             _work(pipe, action, now, values[AMOUNT] * action.per_unit)
+            if action.uses_l1:
+                l1.add_read(core.l1_reads, now, values[AMOUNT] * action.per_unit)
         case Step.VECTOR:
             _work(
                 pipe, action, now, max(values[AMOUNT] * action.per_unit, banks.access_time(chip.banks, action, values))

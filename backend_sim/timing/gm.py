@@ -7,6 +7,7 @@ turn at L2 and at HBM, so their bandwidth is shared among the cores that are mov
 from backend_sim.native import I64, Record
 from backend_sim.native.intrinsics import popcount
 from backend_sim.timing.actions import ADDRESS, AMOUNT, ATOMIC, PLANE_STRIDE, PLANES, ROW_STRIDE, ROWS, RUN, Action
+from backend_sim.timing.hbm import Hbm, advance, fetch, write_back
 from backend_sim.timing.l2 import L2, PAGE_SECTORS, PAGE_SHIFT, evict, sector_mask, take_turn, use
 from backend_sim.timing.ticks import ticks, ticks_of
 from isa_spec.machine import BLOCK
@@ -29,7 +30,9 @@ class Transfer(Record):
     writes: bool
     updates: bool
     """It needs the old contents of all that it writes."""
+    fills_l1: bool
     per_byte: int
+    miss_per_byte: int
     request: int
     miss_request: int
     latency: int
@@ -42,6 +45,7 @@ class Transfer(Record):
 
 class GlobalMemory(Record):
     l2: L2
+    hbm: Hbm
     bases: I64
     """Where each tensor starts, in the addresses that `l2` uses."""
     sector_shift: int
@@ -49,38 +53,32 @@ class GlobalMemory(Record):
     misaligned_shift: int
     window: int
     l2_per_sector: int
-    hbm_per_sector: int
-    write_back_per_sector: int
-    hbm_latency: int
+    misaligned_cost: int
     same_address: int
     l2_free: int
-    hbm_free: int
     read_bytes: int
     written_bytes: int
     read_sectors: int
     missed_sectors: int
-    hbm_sectors: int
 
     def __init__(self, platform: Platform) -> None:
         sector = int(platform.value("gm.sector"))
         self.l2 = L2(capacity=platform.l2_bytes // sector)
+        self.hbm = Hbm(platform)
         self.sector_shift, self.request_shift, self.misaligned_shift = (
             int(platform.value(f"gm.{key}")).bit_length() - 1 for key in ("sector", "request", "misaligned_request")
         )
         self.window = int(platform.value("gm.window"))
-        sector_at_1_gb_per_s = sector * platform.clock_mhz / 1e3
-        hbm_cycles = sector_at_1_gb_per_s / platform.value("gm.hbm_bandwidth")
-        self.l2_per_sector = ticks(sector_at_1_gb_per_s / platform.value("gm.l2_bandwidth")) if self.l2.capacity else 0
-        self.hbm_per_sector = ticks(hbm_cycles)
-        self.write_back_per_sector = ticks(hbm_cycles * platform.value("gm.write_back_cost"))
-        self.hbm_latency = ticks_of(platform, "gm.hbm_latency")
+        l2_bytes_per_cycle = platform.value("gm.l2_bandwidth") * 1e3 / platform.clock_mhz
+        self.l2_per_sector = ticks(sector / l2_bytes_per_cycle) if self.l2.capacity else 0
+        self.misaligned_cost = ticks_of(platform, "gm.misaligned_cost")
         self.same_address = ticks_of(platform, "gm.same_address")
 
     def reset(self, bases: I64, pages: int) -> None:
         self.bases = bases
         self.l2.empty(pages)
-        self.l2_free = self.hbm_free = self.read_bytes = self.written_bytes = 0
-        self.read_sectors = self.missed_sectors = self.hbm_sectors = 0
+        self.hbm.reset()
+        self.l2_free = self.read_bytes = self.written_bytes = self.read_sectors = self.missed_sectors = 0
 
 
 def count_bytes(memory: GlobalMemory, action: Action, values: I64) -> int:
@@ -107,8 +105,10 @@ def begin(memory: GlobalMemory, transfer: Transfer, action: Action, values: I64,
     transfer.row = 0
     transfer.offset = 0
     transfer.writes = action.writes
+    transfer.fills_l1 = action.uses_l1
     transfer.updates = values[ATOMIC] != 0
     transfer.per_byte = (values[AMOUNT] * action.per_unit + transfer.left - 1) // transfer.left
+    transfer.miss_per_byte = (values[AMOUNT] * action.miss_per_unit + transfer.left - 1) // transfer.left
     transfer.request = action.request
     transfer.miss_request = action.miss_request
     transfer.latency = action.latency
@@ -121,9 +121,11 @@ def serve_window(memory: GlobalMemory, transfer: Transfer) -> None:
     """Move the next window, which starts at `transfer.now`."""
     shift = memory.sector_shift
     within_sector = (1 << shift) - 1
-    hbm_before = memory.hbm_free
+    hbm_before = memory.hbm.free
+    advance(memory.hbm, transfer.now)
     moved = 0
     requests = 0
+    misaligned = 0
     sectors = 0
     fetched = 0
     page = -1  # bursts that fall in one page make one visit to it
@@ -135,8 +137,10 @@ def serve_window(memory: GlobalMemory, transfer: Transfer) -> None:
         end = burst + transfer.run
         if end - start > memory.window:
             end = (start | (memory.window - 1)) + 1
-        request_shift = memory.request_shift if burst & within_sector == 0 else memory.misaligned_shift
-        requests += ((end - 1) >> request_shift) - (start >> request_shift) + 1
+        if burst & within_sector == 0:
+            requests += _pieces(start, end, memory.request_shift)
+        else:
+            misaligned += _pieces(start, end, memory.misaligned_shift)
         first = start >> shift
         last = (end - 1) >> shift
         sectors += last - first + 1
@@ -161,14 +165,20 @@ def serve_window(memory: GlobalMemory, transfer: Transfer) -> None:
     if not transfer.writes:
         memory.read_sectors += sectors
         memory.missed_sectors += fetched
-    _write_back(memory, transfer.now)
+    write_back(memory.hbm, evict(memory.l2), transfer.now)
 
     per_request = (transfer.request * (sectors - fetched) + transfer.miss_request * fetched) // sectors
-    port_free = transfer.now + max(moved * transfer.per_byte, requests * per_request)
+    per_byte = (transfer.per_byte * (sectors - fetched) + transfer.miss_per_byte * fetched) // sectors
+    requesting = (requests + misaligned) * per_request + misaligned * memory.misaligned_cost
+    port_free = transfer.now + max(moved * per_byte, requesting)
     memory.l2_free = max(memory.l2_free, transfer.now) + sectors * memory.l2_per_sector
-    transfer.now = max(port_free, memory.l2_free, memory.hbm_free if memory.hbm_free != hbm_before else 0)
+    transfer.now = max(port_free, memory.l2_free, memory.hbm.free if memory.hbm.free != hbm_before else 0)
     waits_for_hbm = fetched > 0 and (transfer.updates or not transfer.writes)
-    transfer.arrival = max(transfer.arrival, transfer.now + (memory.hbm_latency if waits_for_hbm else 0))
+    transfer.arrival = max(transfer.arrival, transfer.now + (memory.hbm.latency if waits_for_hbm else 0))
+
+
+def _pieces(start: int, end: int, shift: int) -> int:
+    return ((end - 1) >> shift) - (start >> shift) + 1
 
 
 def _step(transfer: Transfer, offset: int) -> None:
@@ -188,16 +198,8 @@ def _visit(memory: GlobalMemory, transfer: Transfer, page: int, wanted: int, par
     fetched = popcount(absent if needs_data else absent & partial)
     ready = transfer.now
     if fetched > 0:
-        memory.hbm_sectors += fetched
-        memory.hbm_free = max(memory.hbm_free, transfer.now) + fetched * memory.hbm_per_sector
+        filled = fetch(memory.hbm, fetched, transfer.now)
         if needs_data:
-            ready = memory.hbm_free + memory.hbm_latency
+            ready = filled
     transfer.arrival = max(transfer.arrival, take_turn(memory.l2, page, wanted, ready, memory.same_address))
     return fetched
-
-
-def _write_back(memory: GlobalMemory, now: int) -> None:
-    sectors = evict(memory.l2)
-    if sectors > 0:
-        memory.hbm_sectors += sectors
-        memory.hbm_free = max(memory.hbm_free, now) + sectors * memory.write_back_per_sector

@@ -106,7 +106,7 @@ class TimingModel:
             launch_durations_us=tuple((end - start) / ticks_per_us for start, end in zip(ends, ends[1:], strict=False)),
             gm_read_bytes=memory.read_bytes,
             gm_written_bytes=memory.written_bytes,
-            hbm_bytes=memory.hbm_sectors << memory.sector_shift,
+            hbm_bytes=memory.hbm.sectors << memory.sector_shift,
             l2_hit_rate=1 - memory.missed_sectors / memory.read_sectors if memory.read_sectors else 0.0,
             pipes={
                 f"{core}.{pipe}": busy[kind * PIPES_PER_CORE + PIPE_NUMBERS[pipe]] / (used[kind] * cycles or 1)

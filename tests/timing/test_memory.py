@@ -165,3 +165,30 @@ def test_generations_agree_with_a_recency_list(seed):
         while sum(held.bit_count() for held, _ in pages.values()) > capacity:
             written_back += pages.popitem(last=False)[1][1].bit_count()
         assert (l2.use(cache, page, sectors, written), l2.evict(cache)) == (sectors & ~valid, written_back)
+
+
+def test_misaligned_requests_cost_extra(timed):
+    load = "copy_gm_ub.f16 ub[0], X[32], bursts=8, bytes=512, src_gap=512"
+    assert timed(load, changes="gm.misaligned_cost = 3").cycles == (8 + 3) * 40 + 150
+
+
+def test_hbm_answers_later_when_it_is_busy(timed):
+    """One core keeps HBM half busy, so a quarter of the loaded delay applies. A window itself takes 64 cycles."""
+    loaded = "gm.hbm_loaded_delay = 2000"
+    assert timed("copy_gm_ub.f16 ub[0], X[0], bytes=4096", changes=loaded).cycles == 64 + 150
+    assert timed(read(2048), changes=loaded).cycles - timed(read(2048)).cycles == pytest.approx(500 - 64, abs=20)
+
+
+FILL_L1 = "nd2nz.f16 l1[0], X[0], rows=64, cols=256, src_pitch=512, col_stride=64"  # 32 KB
+ALL_IN_L2 = {"warm": True, "tensors": dict.fromkeys("XYZ", (0, 64 * KB))}
+
+
+def test_a_port_can_be_slower_for_data_from_hbm(timed):
+    assert timed(cube=FILL_L1).cycles == 1024 + 150
+    assert timed(cube=FILL_L1, **ALL_IN_L2).cycles == 512 + 100
+
+
+def test_filling_l1_is_slowed_only_by_reads_at_the_same_time(timed):
+    feed = "load2d l0b[0], l1[0x40000], fractals=64"  # 256 cycles
+    assert timed(cube=f"{feed} | {FILL_L1}", **ALL_IN_L2).cycles == pytest.approx(612 + 256 / 4, abs=16)
+    assert timed(cube=f"{feed} | barrier.all | {FILL_L1}", **ALL_IN_L2).cycles == 256 + 25 + 612
