@@ -1,4 +1,4 @@
-"""Every change that the stand-in makes to torch and to `threading`, in one place."""
+"""The changes that the stand-in makes to torch and to `threading`; `activate` lists them all."""
 
 import functools
 import threading
@@ -10,7 +10,7 @@ from torch import Tensor
 # The modules below parse the device's name as they are imported.
 torch.utils.rename_privateuse1_backend("npu")
 
-from tilelang.npu import mode, modules, placement, residence  # noqa: E402
+from tilelang.npu import backward, mode, modules, placement, residence  # noqa: E402
 
 
 def activate() -> None:
@@ -20,7 +20,8 @@ def activate() -> None:
     _add_methods()
     _replace_default_device()
     _replace_generator()
-    _follow_backward_passes()
+    _load_onto_device()
+    backward.follow_backward_passes()
     _follow_new_threads()
     mode.enter_thread()
 
@@ -74,19 +75,21 @@ def _replace_generator() -> None:
             kind = host_generator if cls is Generator else cls
             return host_generator.__new__(kind, "cpu" if placement.names_device(device) else device)
 
+    Generator.__module__, Generator.__qualname__ = "torch", "Generator"  # where pickle looks for it
     torch.Generator = Generator
 
 
-def _follow_backward_passes() -> None:
-    """The mode is off while it handles `backward()`, yet hooks and `Function.backward` must find the device."""
-    run_backward = torch.autograd._engine_run_backward
+def _load_onto_device() -> None:
+    """For `map_location="npu"`, and for files that were saved on a card."""
 
-    @functools.wraps(run_backward)
-    def run_with_device(*args: Any, **kwargs: Any) -> Any:
-        with mode.switched_on():
-            return run_backward(*args, **kwargs)
+    def restore(storage: Any, location: str) -> Any:
+        if location.partition(":")[0] != "npu":
+            return None
+        storage.on_npu = True
+        return storage
 
-    torch.autograd._engine_run_backward = run_with_device
+    ahead_of_backends = 15  # torch's own entries are 10 for the CPU, and 20 upwards
+    torch.serialization.register_package(ahead_of_backends, lambda storage: None, restore)
 
 
 def _follow_new_threads() -> None:

@@ -56,8 +56,8 @@ class _Recorder(TorchFunctionMode):
         return result
 
     def _remember(self, tensors: list[Tensor]) -> None:
-        for storage in map(storage_of, tensors):
-            if storage is not None and storage not in self._first_contents:
+        for storage in map(storage_of, filter(on_device, tensors)):
+            if storage not in self._first_contents:
                 self._first_contents[storage] = storage.clone()
 
     def undo(self) -> None:

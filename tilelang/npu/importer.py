@@ -10,6 +10,7 @@ from typing import Any
 _TORCH_NPU_MODULES = (
     "torch_npu",
     "torch_npu.contrib",
+    "torch_npu.contrib.transfer_to_npu",
     "torch_npu.npu",
     "torch_npu.profiler",
     "torch_npu.testing",

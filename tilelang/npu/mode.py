@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack, _pop_mode, _push_mode
 
-from tilelang.npu import placement
+from tilelang.npu import exponential, leniency, placement, products
 from tilelang.npu.placement import Function
 from tilelang.npu.residence import inherit
 
@@ -24,7 +24,8 @@ def _inheriting(compute: Function) -> Function:
     return handler
 
 
-_HANDLERS = placement.HANDLERS
+_COMPUTATIONS = products.HANDLERS | exponential.HANDLERS | leniency.HANDLERS
+_HANDLERS = placement.HANDLERS | {func: _inheriting(compute) for func, compute in _COMPUTATIONS.items()}
 
 
 class DeviceMode(TorchFunctionMode):

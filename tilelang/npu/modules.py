@@ -8,14 +8,18 @@ from typing import Any, NoReturn
 
 import torch
 
-from tilelang.npu import runtime
+from tilelang.npu import attention, operators, runtime
 
-OPERATORS: dict[str, Callable[..., Any]] = {}
+OPERATORS: dict[str, Callable[..., Any]] = {
+    name: operator
+    for source in (operators, attention)
+    for name, operator in vars(source).items()
+    if name.startswith("npu_")
+}
 
 _SUBMODULES = ("npu", "contrib", "profiler", "testing", "utils")
 _HINTS = {
     "torch_npu.profiler": "profile a script's kernels with `tilelang exec --profile DIR SCRIPT.py`",
-    "torch_npu.contrib": 'name the device as "npu" and use torch\'s own operators',
 }
 
 
@@ -31,6 +35,8 @@ def fill(module: ModuleType) -> None:
     _explain_missing_names(module)
     if module.__name__ == "torch_npu.npu":
         sys.modules[module.__name__] = torch.npu
+    elif module.__name__ == "torch_npu.contrib.transfer_to_npu":
+        raise ImportError('tilelang\'s stand-in for torch_npu does not redirect CUDA calls; name the device "npu"')
     elif module.__name__ == "torch_npu":
         vars(module).update(OPERATORS, __version__=torch.__version__.partition("+")[0])
         for name in _SUBMODULES:

@@ -77,7 +77,8 @@ def _as_tensor(func: Function, /, *args: Any, **kwargs: Any) -> Tensor:
 
 
 def _to(func: Function, tensor: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
-    target = args[0] if args and not isinstance(args[0], torch.dtype) else kwargs.get("device", kwargs.get("other"))
+    starts_with_target = args and not isinstance(args[0], torch.dtype | type)
+    target = args[0] if starts_with_target else kwargs.get("device", kwargs.get("tensor"))
     was_on_device = on_device(tensor)
     if target is None:
         to_device = was_on_device

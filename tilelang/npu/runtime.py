@@ -22,6 +22,7 @@ __all__ = [
     "_is_in_bad_fork",
     "_lazy_init",
     "config",
+    "conv",
     "current_device",
     "current_stream",
     "default_stream",
@@ -40,6 +41,7 @@ __all__ = [
     "is_initialized",
     "manual_seed",
     "manual_seed_all",
+    "matmul",
     "set_compile_mode",
     "set_device",
     "set_option",
@@ -49,7 +51,10 @@ __all__ = [
     "synchronize",
 ]
 
+# Scripts set these. They permit a card to use other layouts or less precision, which the stand-in never does.
 config = SimpleNamespace(allow_internal_format=False)
+matmul = SimpleNamespace(allow_hf32=False)
+conv = SimpleNamespace(allow_hf32=False)
 
 
 @dataclass(frozen=True)
