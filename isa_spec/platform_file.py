@@ -66,15 +66,15 @@ class PlatformFile:
         version = self._header.get("format")
         if version is None:
             raise self.error("format", f"a platform file starts with `format = {FORMAT_VERSION}`")
-        if type(version) is not int or not 1 <= version <= FORMAT_VERSION:
+        if str(version) not in map(str, range(1, FORMAT_VERSION + 1)):
             raise self.error("format", f"format is {version!r}, but this release reads format {FORMAT_VERSION}")
 
     def text(self, name: str) -> str | None:
-        """A field of the header."""
+        """A field of the header; None if it is absent or empty."""
         value = self._header.get(name)
-        if value is not None and not (isinstance(value, str) and value.strip()):
-            raise self.error(name, f"{name} must be text in quotes, and not empty")
-        return value and value.strip()
+        if value is not None and not isinstance(value, str):
+            raise self.error(name, f"{name} must be text in quotes")
+        return (value or "").strip() or None
 
     def error(self, name: str, message: str) -> PlatformError:
         return PlatformError(f"{self.path}:{self._line_of(name)}: {message}")
@@ -130,7 +130,7 @@ def _read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise PlatformError(f"{path}:{line}: not text in UTF-8; save the file with that encoding") from None
-    return re.sub("\r\n?", "\n", text)
+    return re.sub("\r\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def _flatten(table: Mapping[str, Any], prefix: tuple[str, ...] = ()) -> dict[tuple[str, ...], Any]:

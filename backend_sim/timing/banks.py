@@ -23,7 +23,7 @@ from backend_sim.timing.ticks import TICKS_PER_CYCLE, ticks_of
 from isa_spec.machine import BLOCK
 from isa_spec.platform import Platform
 
-_MEMO_BITS = 10
+_MEMO_BITS = 12
 _MULTIPLIER = 0x2545F4914F6CDD1D
 _BLOCK_BITS = BLOCK * 8
 
@@ -64,13 +64,24 @@ def access_time(banks: Banks, action: Action, values: I64) -> int:
     pattern = _pattern(banks, action, values)
     slot = 2 * (pattern >> (64 - _MEMO_BITS) & ((1 << _MEMO_BITS) - 1))
     if banks.memo[slot] != pattern:
-        sampled = min(values[REPEATS], banks.period)
+        sampled = min(values[REPEATS], _repeats_in_period(banks, action, values))
         total = 0
         for repeat in range(sampled):
             total += _repeat_time(banks, action, values, repeat)
         banks.memo[slot] = pattern
         banks.memo[slot + 1] = total // sampled
     return banks.memo[slot + 1] * values[REPEATS]
+
+
+def _repeats_in_period(banks: Banks, action: Action, values: I64) -> int:
+    """After how many repeats the operands lie as they did, relative to each other."""
+    repeats = 1
+    for operand in range(1, len(action.uses)):
+        drift = values[FIRST_OPERAND + operand * OPERAND_COLUMNS + OPERAND_REP] - values[FIRST_OPERAND + OPERAND_REP]
+        step = repeats
+        while repeats * drift % banks.period != 0:
+            repeats += step
+    return repeats
 
 
 def _pattern(banks: Banks, action: Action, values: I64) -> int:

@@ -73,6 +73,8 @@ def test_an_edited_copy_of_a_reference_file_inherits_the_keys_that_it_lacks(load
         pytest.param(SMALL.encode("utf-8-sig"), id="bom"),
         pytest.param(SMALL.encode("utf-16"), id="utf-16"),
         pytest.param(SMALL.replace(" = ", "\t=\t").replace("\n", " \n\n\t"), id="tabs and blank lines"),
+        pytest.param(SMALL.replace(" ", "\N{NO-BREAK SPACE}"), id="pasted from a web page"),
+        pytest.param(SMALL.replace("= 1\n", '= "1"\n').replace("= 4\n", '= "4"\n'), id="numbers in quotes"),
         pytest.param(SMALL.upper(), id="upper case"),
         pytest.param(SMALL.lower(), id="lower case"),
         pytest.param(SMALL.replace("4 cycles/fractal", "0.25fractals / cycle"), id="reciprocal unit"),
