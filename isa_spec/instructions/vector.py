@@ -157,9 +157,9 @@ for _name, _text, _function in (
     ("max", "the greater of a and {}; NaN if either is", greater),
     ("min", "the lesser of a and {}; NaN if either is", lesser),
 ):
-    _lanewise(f"v{_name}", f"dst = {_text.format('b')}.", "ab", _ARITHMETIC, _function)
-    _lanewise(f"v{_name}s", f"dst = {_text.format('the scalar')}.", "as", _ARITHMETIC, _function)
-_lanewise("vsub", "dst = a - b.", "ab", _ARITHMETIC, np.subtract)
+    _lanewise(f"v{_name}", f"dst = {_text.format('b')}.", "ab", _ARITHMETIC, _function, "vector_arithmetic")
+    _lanewise(f"v{_name}s", f"dst = {_text.format('the scalar')}.", "as", _ARITHMETIC, _function, "vector_arithmetic")
+_lanewise("vsub", "dst = a - b.", "ab", _ARITHMETIC, np.subtract, "vector_arithmetic")
 _lanewise("vdiv", "dst = a / b.", "ab", _FLOAT, np.divide, "vector_divide")
 _lanewise("vand", "dst = a & b.", "ab", _BITS, np.bitwise_and)
 _lanewise("vor", "dst = a | b.", "ab", _BITS, np.bitwise_or)

@@ -107,3 +107,11 @@ def test_mmad_rounds_up_to_fractals_and_is_slower_in_float32(timed):
 @pytest.mark.parametrize(("memory", "per_fractal"), [("l0a", 2), ("l0b", 4)])
 def test_a_rate_can_depend_on_the_destination(timed, memory, per_fractal):
     assert timed(cube=f"load2d {memory}[0], l1[0], fractals=10").cycles == 10 * per_fractal + 25
+
+
+def test_the_950_is_slower_at_integer_arithmetic_but_not_at_moving_integers(timed):
+    def cycles(instruction):
+        return timed(f"{instruction}, repeat=100", platform="950PR").cycles
+
+    assert cycles("vadds.i32 ub[0], ub[0], 1") == cycles("vadds.f32 ub[0], ub[0], 1.0") + 100
+    assert cycles("vcopy.u32 ub[0], ub[0]") == cycles("vadds.f32 ub[0], ub[0], 1.0")
