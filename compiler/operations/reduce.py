@@ -1,10 +1,17 @@
 """Reductions."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from compiler.ir.nodes import Op
 from compiler.operations.record import operation
 from isa_spec.footprint import Use
+
+if TYPE_CHECKING:
+    from compiler.interpreter.core import CoreState
 
 
 def _result_use(op: Op, name: str) -> Use | None:
@@ -12,7 +19,7 @@ def _result_use(op: Op, name: str) -> Use | None:
 
 
 @operation("reduce", src=Use.READ, dst=Use.UPDATE, narrow_use=_result_use)
-def REDUCE(core: Any, op: Op) -> None:
+def REDUCE(core: CoreState, op: Op) -> None:
     """Reduce `src` along its axis number `axis` by `how`: "add", "max" or "min", in any order.
 
     The results are the first elements of `dst`, flat, and the rest of `dst` is undefined. Both have one
@@ -20,3 +27,14 @@ def REDUCE(core: Any, op: Op) -> None:
 
     accumulate: combine the results with what `dst` held.
     """
+    dtype = op["dst"].buffer.dtype
+    least, greatest = (-np.inf, np.inf) if dtype.is_float else dtype.int_range
+    combine: np.ufunc
+    combine, identity = {"add": (np.add, 0), "max": (np.maximum, least), "min": (np.minimum, greatest)}[op["how"]]
+    exact = np.float64 if dtype.is_float else dtype.numpy
+    values = core.read(op["src"]).astype(exact)
+    results = np.ravel(combine.reduce(values, core.scalar(op["axis"]), exact, initial=identity))
+    if op.flag("accumulate"):
+        results = combine(results, core.read_flat(op["dst"], results.size).astype(exact))
+    core.spoil(op["dst"])
+    core.write_flat(op["dst"], results)

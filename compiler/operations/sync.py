@@ -1,45 +1,57 @@
 """Ordering between pipes and between cores. Pipes are lower-case names."""
 
+from __future__ import annotations
+
 from enum import StrEnum
-from typing import Any
+from typing import TYPE_CHECKING
 
 from compiler.ir.nodes import Op
 from compiler.operations.record import operation
 
+if TYPE_CHECKING:
+    from compiler.interpreter.core import CoreState
+
 
 @operation("set_flag")
-def SET_FLAG(core: Any, op: Op) -> None:
+def SET_FLAG(core: CoreState, op: Op) -> None:
     """Raise the author's event `id` from pipe `src` to pipe `dst`. Ids may pass the chip's 7."""
 
 
 @operation("wait_flag")
-def WAIT_FLAG(core: Any, op: Op) -> None:
+def WAIT_FLAG(core: CoreState, op: Op) -> None:
     """Wait for the author's event `id` from pipe `src` to pipe `dst`."""
 
 
 @operation("barrier")
-def BARRIER(core: Any, op: Op) -> None:
+def BARRIER(core: CoreState, op: Op) -> None:
     """Finish earlier work on `pipe`, which may be "all", before later work starts."""
 
 
 @operation("fence")
-def FENCE(core: Any, op: Op) -> None:
+def FENCE(core: CoreState, op: Op) -> None:
     """Later work on pipe `dst` follows earlier work on pipe `src`. Sync insertion finds the flag."""
 
 
 @operation("set_cross")
-def SET_CROSS(core: Any, op: Op) -> None:
+def SET_CROSS(core: CoreState, op: Op) -> None:
     """Signal the cross-core counter `id` in `mode`, once earlier work on `pipe` is done."""
+    core.signal(core.scalar(op["id"]), core.scalar(op["mode"]) if "mode" in op.args else None)
 
 
 @operation("wait_cross")
-def WAIT_CROSS(core: Any, op: Op) -> None:
+def WAIT_CROSS(core: CoreState, op: Op) -> None:
     """Wait for the cross-core counter `id`."""
+    core.await_signal(core.scalar(op["id"]))
 
 
 @operation("sync_all")
-def SYNC_ALL(core: Any, op: Op) -> None:
+def SYNC_ALL(core: CoreState, op: Op) -> None:
     """Every core of the launch meets here, with its earlier work done."""
+    meeting = core.count(op.operation)
+    core.wait_until(
+        "all other cores",
+        lambda: all(other.counts[op.operation] >= meeting or other.finished for other in core.launch_cores),
+    )
 
 
 class Step(StrEnum):
@@ -52,9 +64,18 @@ class Step(StrEnum):
 
 
 @operation("handoff")
-def HANDOFF(core: Any, op: Op) -> None:
+def HANDOFF(core: CoreState, op: Op) -> None:
     """One `step` of passing the GM `buffer` (a name) through the numbered `channel` between a block's cores.
 
     The n-th AWAIT waits for the n-th PUBLISH, and the n-th ACQUIRE for RELEASE number n - `capacity`. The
     cube core waits for all the block's vector cores.
     """
+    channel, step = core.scalar(op["channel"]), Step(op["step"])
+    needed = core.count((channel, step))
+    if step is Step.ACQUIRE:
+        needed -= core.scalar(op["capacity"])
+    if awaited := {Step.AWAIT: Step.PUBLISH, Step.ACQUIRE: Step.RELEASE}.get(step):
+        core.wait_until(
+            f"{awaited} number {needed} on channel {channel}",
+            lambda: all(partner.counts[channel, awaited] >= needed for partner in core.partners),
+        )

@@ -43,10 +43,10 @@ from compiler.ir.text.spelling import (
     ATOM,
     COMPARISON,
     INFIX,
+    OPTIONS,
     PREFIX,
     UNARY,
     default_type,
-    options_of,
     quote,
     spell_name,
 )
@@ -187,7 +187,7 @@ class _Printer:
 
     def _options(self, node: Node, *omitted: str) -> str:
         text = ""
-        for name, entry in options_of(type(node)).items():
+        for name, entry in OPTIONS[type(node)].items():
             given = getattr(node, name)
             if name not in omitted and given != entry.default:
                 spelled = self.value(given) if isinstance(given, Node) else str(given)

@@ -3,11 +3,10 @@
 import json
 from collections.abc import Sequence
 from dataclasses import MISSING, Field, fields
-from functools import cache
 from typing import Any
 
 from compiler.ir.functions import PREDICATES
-from compiler.ir.nodes import Expr
+from compiler.ir.nodes import Buffer, Expr, For, Kernel, Launch, Map, Parallel, Scope, Var
 from isa_spec.dtypes import DType
 
 COMPARISON, UNARY, ATOM = 1, 8, 9
@@ -54,11 +53,8 @@ def default_type(function: str, args: Sequence[Expr]) -> DType:
     return DType.I64 if operand.is_int else operand
 
 
-@cache
-def options_of(kind: type) -> dict[str, Field[Any]]:
-    """A node's fields that are written after it, as `name` or `name=value`, unless they have their default."""
-    return {
-        entry.name: entry
-        for entry in fields(kind)
-        if entry.default is not MISSING and entry.default != () and entry.name != "loc"
-    }
+OPTIONS: dict[type, dict[str, Field[Any]]] = {
+    kind: {entry.name: entry for entry in fields(kind) if entry.default not in (MISSING, ()) and entry.name != "loc"}
+    for kind in (Kernel, Buffer, Var, Map, For, Parallel, Scope, Launch)
+}
+"""The fields that are written after a node, as `name` or `name=value`, unless they have their default."""
