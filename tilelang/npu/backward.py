@@ -8,7 +8,7 @@ import torch
 from torch.autograd.function import BackwardCFunction
 
 from tilelang.npu import mode
-from tilelang.npu.residence import mark, on_device, tensors_in
+from tilelang.npu.residence import any_on_device, mark, tensors_in
 
 
 class _Thread(threading.local):
@@ -24,7 +24,7 @@ def follow_backward_passes() -> None:
     @functools.wraps(run_backward)
     def run_with_device(outputs: Any, *args: Any, **kwargs: Any) -> Any:
         # The engine runs CPU tensors' passes in the calling thread.
-        outer, _thread.pass_is_on_device = _thread.pass_is_on_device, any(map(on_device, outputs))
+        outer, _thread.pass_is_on_device = _thread.pass_is_on_device, any_on_device(outputs)
         try:
             with mode.switched_on():
                 return run_backward(outputs, *args, **kwargs)

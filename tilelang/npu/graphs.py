@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from tilelang.npu.placement import Function
-from tilelang.npu.residence import on_device, storage_of, tensors_in
+from tilelang.npu.residence import any_on_device, on_device, storage_of, tensors_in
 
 Step = Callable[[], None]
 
@@ -34,7 +34,7 @@ class _Recorder(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         inputs = list(tensors_in((*args, *kwargs.values())))
-        reads_device = any(map(on_device, inputs))
+        reads_device = any_on_device(inputs)
         if reads_device:
             _refuse_if_unrecordable(func)
         frozen_args, frozen_kwargs = _aliases((args, kwargs)) if inputs else (args, kwargs)

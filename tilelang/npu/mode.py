@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack, _pop_mode, _push_mode
 
 from tilelang.npu import exponential, leniency, placement, products
@@ -32,6 +33,8 @@ class DeviceMode(TorchFunctionMode):
     def __torch_function__(
         self, func: Function, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
+        if is_dynamo_compiling():  # `torch.compile` cannot trace the marks, and must still work on host code
+            return func(*args, **kwargs or {})
         # Some references make millions of calls, so the common ones return without a further Python call.
         if func in _HANDLERS:
             return _HANDLERS[func](func, *args, **kwargs) if kwargs else _HANDLERS[func](func, *args)

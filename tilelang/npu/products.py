@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from tilelang.npu import ordered
 from tilelang.npu.placement import Function
-from tilelang.npu.residence import on_device, storage_of, tensors_in
+from tilelang.npu.residence import any_on_device, storage_of, tensors_in
 
 _NARROW = (torch.float16, torch.bfloat16)
 _WORTH_WIDENING = 4096
@@ -26,7 +26,7 @@ def _widening(in_order: Function | None = None) -> Function:
             return func(*args, **kwargs)
         operands = list(tensors_in((*args, *kwargs.values())))
         dtype = _narrow_dtype(operands)
-        is_device_call = any(map(on_device, operands))
+        is_device_call = any_on_device(operands)
         if dtype is None or not (is_device_call or any(tensor.numel() >= _WORTH_WIDENING for tensor in operands)):
             return func(*args, **kwargs)
 

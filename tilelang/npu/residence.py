@@ -37,14 +37,21 @@ def tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
             yield from tensors_in(value)
 
 
+def any_on_device(values: Iterable[Any]) -> bool:
+    # Nearly every call on host tensors comes here, hence no generators.
+    for value in values:
+        kind = type(value)
+        if kind is not int and (any_on_device(value) if kind is tuple or kind is list else on_device(value)):
+            return True
+    return False
+
+
 def inherit(result: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> None:
     """Put the result of a call on the device if an argument is. Host arguments and views of them stay on the host."""
-    storages = [storage_of(tensor) for tensor in tensors_in((*args, *kwargs.values()) if kwargs else args)]
-    for storage in storages:
-        if storage is not None and storage.on_npu:
-            break
-    else:
+    arguments = (*args, *kwargs.values()) if kwargs else args
+    if not any_on_device(arguments):
         return
+    storages = list(map(storage_of, tensors_in(arguments)))
     for tensor in tensors_in((result,)):
         if (storage := storage_of(tensor)) is not None and storage not in storages:
             storage.on_npu = True
@@ -54,5 +61,5 @@ def adopt(output: object, inputs: Iterable[Any]) -> None:
     if not isinstance(output, Tensor):
         return
     arrays = [value for value in inputs if isinstance(value, Tensor | np.ndarray)]
-    if not arrays or any(map(on_device, arrays)):
+    if not arrays or any_on_device(arrays):
         mark(output)

@@ -14,6 +14,7 @@ from tilelang.npu import mode
 from tilelang.npu.graphs import NPUGraph, graph, is_current_stream_capturing
 from tilelang.npu.placement import DEVICE, names_device
 from tilelang.npu.streams import Event, Stream, current_stream, default_stream, set_stream, stream
+from tilelang.utils.target import DEFAULT_PLATFORM
 
 __all__ = [
     "Event",
@@ -68,7 +69,8 @@ class DeviceProperties:
 
 def get_device_properties(device: Any = None) -> DeviceProperties:
     _select(device)
-    platform = load_platform(os.environ.get("TL_PLATFORM") or "A3")
+    chosen = os.environ.get("TL_PLATFORM", "").strip()
+    platform = load_platform(DEFAULT_PLATFORM if chosen in ("", "auto") else chosen)
     return DeviceProperties(
         name=_chip_name(platform),
         cube_core_num=platform.cube_cores,

@@ -8,9 +8,6 @@ from typing import Any
 from tilelang import clock
 from tilelang.npu.placement import DEVICE
 
-UNSIMULATED_INTERVAL_US = 1.0
-"""What an interval without a kernel launch measures. Torch's work is not simulated, yet scripts divide by its time."""
-
 
 class Event:
     def __init__(self, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> None:
@@ -23,7 +20,7 @@ class Event:
         """Simulated milliseconds from this event to the other."""
         if self._time_us is None or end_event._time_us is None:
             raise RuntimeError("both events must be recorded before the time between them is read")
-        return (end_event._time_us - self._time_us or UNSIMULATED_INTERVAL_US) / 1000
+        return (end_event._time_us - self._time_us or clock.UNSIMULATED_INTERVAL_US) / 1000
 
     def query(self) -> bool:
         return True
