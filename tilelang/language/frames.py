@@ -1,0 +1,163 @@
+"""`with` blocks: launches, core scopes and the spelled-out `if`."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from compiler.errors import CompileError
+from compiler.ir import build, nodes
+from compiler.ir.nodes import Block, Launch, Stmt, node
+from compiler.ir.traverse import is_pure, statements
+from isa_spec.machine import Core
+from tilelang.language.builder import Dialect, Nest, current, dialect
+from tilelang.language.constructs import Frame, name_at, one_or_all
+from tilelang.language.errors import one_of
+from tilelang.language.guards import guard_everywhere, guard_innermost_loops
+from tilelang.language.loops import unravel
+from tilelang.language.scalars import Scalar, describe, size, static_int, truth
+
+_CORES = {"C": Core.CUBE, "V": Core.VECTOR}
+
+
+def Kernel(
+    *blocks: Any,
+    threads: Any = None,
+    is_cpu: bool = False,
+    prelude: str | None = None,
+    is_npu: bool = False,
+    pipeline: bool = False,
+) -> Frame:
+    """A grid of blocks. With `is_npu` it yields `(cid, vid)`, or `cid` alone if `threads` is given.
+
+    Without `is_npu` it is mainline TileLang's, and yields one index for each of up to three extents.
+    """
+    if is_cpu:
+        raise CompileError("is_cpu kernels are not supported")
+    if is_npu and len(blocks) != 1:
+        raise CompileError(f"an is_npu kernel takes exactly one grid extent, not {len(blocks)}")
+    if not 1 <= len(blocks) <= 3:
+        raise CompileError(f"T.Kernel takes one to three grid extents, not {len(blocks)}")
+    for extent in (size(extent, "a grid extent") for extent in blocks):
+        if not is_pure(extent) or (build.constant(extent) or 0) < 0:
+            raise CompileError("a grid extent must not be negative, and may use only sizes and scalar parameters")
+    return _ascend_kernel(blocks[0], _vector_threads(threads)) if is_npu else _mainline_kernel(blocks, threads)
+
+
+def _vector_threads(threads: Any) -> int | None:
+    count = threads[0] if isinstance(threads, list | tuple) and len(threads) == 1 else threads
+    if threads is not None and (not isinstance(count, int) or count not in (1, 2)):
+        raise CompileError(f"threads must be 1 or 2 in an is_npu kernel, not {describe(threads)}")
+    return count
+
+
+@contextmanager
+def _launch_body(inside: Dialect) -> Iterator[list[Stmt]]:
+    builder = current()
+    if builder.nesting != [Nest.FUNCTION]:
+        raise CompileError("T.Kernel cannot be inside another T.Kernel, a loop or a run-time branch")
+    builder.dialect = inside
+    with builder.block(Nest.LAUNCH) as body:
+        yield body
+    builder.dialect = Dialect.WHOLE_TENSOR
+
+
+def _ascend_kernel(blocks: Any, threads: int | None) -> Frame:
+    def steps(names: Sequence[str]) -> Iterator[Any]:
+        if names and len(names) != (1 if threads else 2):
+            raise CompileError("T.Kernel yields (cid, vid), or cid alone if threads is given")
+        builder = current()
+        cid, vid = builder.variable(name_at(names, 0, "cid")), builder.variable(name_at(names, 1, "vid"))
+        with _launch_body(Dialect.ASCEND) as body:
+            yield Scalar(cid) if threads else (Scalar(cid), Scalar(vid))
+        launch = Launch(cid, vid, size(blocks, "a grid extent"), guard_innermost_loops(body))
+        builder.emit(replace(launch, vector_cores=threads or 2, whole_tiles=threads == 2))
+
+    return Frame(steps)
+
+
+def _mainline_kernel(blocks: Sequence[Any], threads: Any) -> Frame:
+    counts = [] if threads is None else threads if isinstance(threads, list | tuple) else [threads]
+    if len(counts) > 3 or any(static_int(count, "threads") < 1 for count in counts):
+        raise CompileError(f"threads must be one to three positive integers, not {describe(threads)}")
+
+    def steps(names: Sequence[str]) -> Iterator[Any]:
+        if len(names) > len(blocks):
+            raise CompileError(
+                f"this T.Kernel yields one index for each grid extent, so {len(blocks)} and not {len(names)}",
+                hint="for (cid, vid), pass is_npu=True",
+            )
+        builder = current()
+        block = builder.variable(name_at(names, 0, "block") if len(blocks) == 1 else "block")
+        with _launch_body(Dialect.MAINLINE) as body:
+            yield one_or_all(unravel(Scalar(block), blocks[::-1])[::-1])
+        total = size(math.prod(blocks), "a grid extent")
+        launch = Launch(block, builder.variable("vid"), total, guard_everywhere(body), mainline=True, whole_tiles=True)
+        builder.emit(replace(launch, auto_sync=True, combine=True, cross_sync=True, reuse_memory=True))
+
+    return Frame(steps)
+
+
+def Scope(name: str) -> Frame:
+    """Statements for the cube core ("C") or for the vector cores ("V")."""
+    core = _CORES[one_of(name, _CORES, "a scope's name")]
+    if dialect() is not Dialect.ASCEND:
+        raise CompileError("T.Scope can be used only inside T.Kernel(..., is_npu=True)")
+
+    def steps(names: Sequence[str]) -> Iterator[None]:
+        with current().block(Nest.SCOPE) as body:
+            yield None
+        for inner in statements(body):
+            if isinstance(inner, nodes.Scope) and inner.core is not core:
+                raise CompileError(f"no core runs a {inner.core} scope inside a {core} scope", inner.loc)
+        current().emit(nodes.Scope(core, tuple(body)))
+
+    return Frame(steps)
+
+
+@node
+class _Arm(Stmt):
+    """A `T.Then` or `T.Else` that its `T.If` has yet to take."""
+
+    when: bool
+    body: Block
+
+
+def If(condition: Any) -> Frame:
+    """A branch, which holds `T.Then()` and optionally `T.Else()`."""
+    test = truth(condition)
+
+    def steps(names: Sequence[str]) -> Iterator[None]:
+        with current().block(Nest.ARMS) as arms:
+            yield None
+        match arms:
+            case [_Arm(when=True, body=then)]:
+                current().emit(nodes.If(test, then))
+            case [_Arm(when=True, body=then), _Arm(when=False, body=orelse)]:
+                current().emit(nodes.If(test, then, orelse))
+            case _:
+                raise CompileError("T.If must hold one T.Then, then at most one T.Else, and nothing more")
+
+    return Frame(steps)
+
+
+def _arm(when: bool) -> Frame:
+    def steps(names: Sequence[str]) -> Iterator[None]:
+        if current().nesting[-1] is not Nest.ARMS:
+            raise CompileError(f"T.{'Then' if when else 'Else'} must be directly inside T.If")
+        with current().block(Nest.BRANCH) as body:
+            yield None
+        current().emit(_Arm(when, tuple(body)))
+
+    return Frame(steps)
+
+
+def Then() -> Frame:
+    """What a `T.If` does when its condition holds."""
+    return _arm(True)
+
+
+def Else() -> Frame:
+    """What a `T.If` does otherwise."""
+    return _arm(False)

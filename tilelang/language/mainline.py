@@ -1,0 +1,102 @@
+"""The tile statements of mainline TileLang, which the whole-tensor form shares."""
+
+from dataclasses import replace
+from typing import Any
+
+from compiler.errors import CompileError
+from compiler.ir import build
+from compiler.ir.nodes import Buffer, Expr, For, Lanes, Load, Map, Parallel, Stmt, Store, Unplaced, View
+from isa_spec.machine import Memory
+from tilelang.language import tile
+from tilelang.language.builder import Dialect, Instruction, current, dialect
+from tilelang.language.errors import CompileAttributeError
+from tilelang.language.reduce_ascend import reduction
+from tilelang.language.scalars import convert, is_scalar, static_bool, static_int
+from tilelang.language.tensors import Tensor, differ, region, require_one_dtype, show_shape
+
+
+def _require_mainline(name: str, instead: str) -> None:
+    if dialect() is Dialect.ASCEND:
+        raise CompileAttributeError(f"T.{name} does not exist in is_npu kernels", hint=f"use {instead}")
+
+
+def fill(buffer: Any, value: Any) -> Instruction:
+    """Set every element of a buffer or slice."""
+    _require_mainline("fill", "T.tile.fill")
+    target = region(buffer, "buffer")
+    return Instruction(Map(target, convert(value, target.buffer.dtype)))
+
+
+def clear(buffer: Any) -> Instruction:
+    """Set every element of a buffer or slice to 0."""
+    _require_mainline("clear", "T.tile.clear")
+    return fill(buffer, 0)
+
+
+def atomic_add(
+    dst: Any, value: Any, memory_order: str | None = None, return_prev: bool = False, use_tma: bool = False
+) -> Instruction:
+    """Add a tile into GM, atomically for each element."""
+    _require_mainline("atomic_add", "T.tile.atomic_add")
+    if return_prev or is_scalar(value):
+        raise CompileError(
+            "T.atomic_add of one element is thread-level code, which is not supported",
+            hint="add a whole tile: T.atomic_add(C[row, column], tile)",
+        )
+    return tile.atomic_add(dst, value)
+
+
+def _reduce_magnitudes(how: str, buffer: Any, out: Any, dim: int, clear: bool) -> Instruction:
+    builder, source = current(), region(buffer, "buffer")
+    memory = Memory.GM if dialect() is Dialect.WHOLE_TENSOR else Unplaced.FRAGMENT
+    if memory is not Memory.GM and any(build.constant(extent) is None for extent in source.extents):
+        raise CompileError("this reduction needs a source of constant shape")
+    name = builder.names.fresh(f"{source.buffer.name}_abs")
+    magnitudes = Tensor(Buffer(name, source.buffer.dtype, source.extents, memory, loc=builder.loc))
+    return Instruction(
+        Map(magnitudes.view, build.call("abs", Lanes(source))),
+        reduction(how, magnitudes, out, dim, static_bool(clear, "clear")),
+    )
+
+
+def reduce_absmax(buffer: Any, out: Any, dim: int = -1, clear: bool = True) -> Instruction:
+    """The largest magnitude along `dim`."""
+    _require_mainline("reduce_absmax", "T.tile.abs and T.reduce_max")
+    return _reduce_magnitudes("max", buffer, out, dim, clear)
+
+
+def reduce_abssum(buffer: Any, out: Any, dim: int = -1) -> Instruction:
+    """The sum of magnitudes along `dim`."""
+    _require_mainline("reduce_abssum", "T.tile.abs and T.reduce_sum")
+    return _reduce_magnitudes("add", buffer, out, dim, clear=True)
+
+
+def cumsum(src: Any, dst: Any = None, dim: int = 0, reverse: bool = False) -> Instruction:
+    """Running sums of a tile along `dim`, into `dst` or in place."""
+    if dialect() is not Dialect.MAINLINE:
+        raise CompileAttributeError("T.cumsum can be used only inside mainline TileLang's T.Kernel")
+    source, target = region(src, "src"), region(src if dst is None else dst, "dst")
+    require_one_dtype(source, target)
+    rank, axis = len(source.extents), static_int(dim, "dim")
+    if rank != len(target.extents) or any(map(differ, source.extents, target.extents)):
+        raise CompileError(f"src is {show_shape(source.extents)}, but dst is {show_shape(target.extents)}")
+    if not -rank <= axis < rank:
+        raise CompileError(f"dim must be from {-rank} to {rank - 1}, not {axis}")
+    first = () if source == target else (Map(target, Lanes(source)),)
+    return Instruction(*first, _accumulate(target, axis % rank, static_bool(reverse, "reverse")))
+
+
+def _accumulate(view: View, axis: int, reverse: bool) -> Stmt:
+    builder, length = current(), view.extents[axis]
+    step = builder.variable("step")
+    across = {other: builder.variable("i") for other in range(len(view.extents)) if other != axis}
+
+    def element(position: Expr) -> Load:
+        offsets: dict[int, Expr] = {**across, axis: length - 1 - position if reverse else position}
+        return Load(view.buffer, tuple(origin + offsets[number] for number, origin in enumerate(view.origin)))
+
+    here = element(step)
+    body: Stmt = Store(view.buffer, here.indices, build.call("add", here, element(step - 1)), loc=builder.loc)
+    if across:
+        body = Parallel(tuple(across.values()), tuple(view.extents[other] for other in across), (body,))
+    return For(step, build.ONE, length, (replace(body, loc=builder.loc),))

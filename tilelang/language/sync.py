@@ -1,0 +1,73 @@
+"""Flags and barriers, between the pipes of a core and between cores."""
+
+from typing import Any
+
+from compiler.errors import CompileError
+from compiler.ir import build
+from compiler.ir.nodes import Expr
+from compiler.operations.sync import BARRIER, SET_CROSS, SET_FLAG, SYNC_ALL, WAIT_CROSS, WAIT_FLAG
+from isa_spec.machine import CROSS_IDS, Pipe
+from tilelang.language.builder import Instruction, require_launch
+from tilelang.language.errors import one_of
+from tilelang.language.scalars import index, static_int
+
+
+def _pipe(name: Any, *also: str) -> str:
+    require_launch("synchronisation")
+    return one_of(name.lower() if isinstance(name, str) else name, [*map(str, Pipe), *also], "a pipe")
+
+
+def _event(eventId: Any) -> Expr:
+    event = index(eventId, "an event id")
+    if (build.constant(event) or 0) < 0:
+        raise CompileError(f"an event id cannot be negative, and this one is {eventId}")
+    return event
+
+
+def _cross_flag(flag: Any) -> Expr:
+    counter = index(flag, "a cross-core flag")
+    if not 0 <= (build.constant(counter) or 0) < CROSS_IDS:
+        raise CompileError(f"cross-core flags are 0 to {CROSS_IDS - 1}, not {flag}")
+    return counter
+
+
+def set_flag(src: str, dst: str, eventId: Any) -> Instruction:
+    """Raise an event for pipe `dst` once all earlier work on pipe `src` has finished."""
+    return Instruction(SET_FLAG(src=_pipe(src), dst=_pipe(dst), id=_event(eventId)))
+
+
+def wait_flag(src: str, dst: str, eventId: Any) -> Instruction:
+    """Hold later work on pipe `dst` until the event is raised, and consume it."""
+    return Instruction(WAIT_FLAG(src=_pipe(src), dst=_pipe(dst), id=_event(eventId)))
+
+
+def pipe_barrier(pipe: str) -> Instruction:
+    """Finish earlier work on a pipe before later work on it starts."""
+    return Instruction(BARRIER(pipe=_pipe(pipe, "all")))
+
+
+def barrier_all() -> Instruction:
+    """Finish earlier work on every pipe of this core."""
+    return pipe_barrier("all")
+
+
+def set_cross_flag(pipe: str, flag: Any, mode: int = 2) -> Instruction:
+    """Signal other cores once earlier work on `pipe` has finished.
+
+    Mode 2 joins a block's cube core and its vector cores, mode 1 its two vector cores, and mode 0 all cores of a kind.
+    """
+    if static_int(mode, "mode") not in (0, 1, 2):
+        raise CompileError(f"mode must be 0, 1 or 2, not {mode}")
+    return Instruction(SET_CROSS(pipe=_pipe(pipe), id=_cross_flag(flag), mode=int(mode)))
+
+
+def wait_cross_flag(flag: Any, pipe: str = "") -> Instruction:
+    """Wait for a signal from other cores, and consume it. The whole core waits, whichever `pipe` needs to."""
+    _pipe(pipe, "")
+    return Instruction(WAIT_CROSS(id=_cross_flag(flag)))
+
+
+def sync_all() -> Instruction:
+    """Wait until every core of the launch has come here."""
+    require_launch("T.sync_all")
+    return Instruction(SYNC_ALL())

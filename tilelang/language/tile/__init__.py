@@ -1,0 +1,65 @@
+"""`T.tile`: vector operations on regions of UB, in a module for each family."""
+
+from typing import NoReturn
+
+from tilelang.language.tile.arithmetic import (
+    abs,
+    abs_experiment,
+    add,
+    axpy,
+    bitwise_and,
+    bitwise_lshift,
+    bitwise_not,
+    bitwise_or,
+    bitwise_rshift,
+    bitwise_xor,
+    clamp,
+    clamp_max,
+    clamp_min,
+    cos,
+    div,
+    exp,
+    leaky_relu,
+    ln,
+    max,
+    min,
+    mins_experiment,
+    mul,
+    mul_add_dst,
+    pow,
+    reciprocal,
+    relu,
+    round,
+    rsqrt,
+    sigmoid,
+    silu,
+    sin,
+    sqrt,
+    sub,
+    sub_experiment,
+)
+from tilelang.language.tile.atomics import atomic_add
+from tilelang.language.tile.conversion import cast
+from tilelang.language.tile.filling import arith_progression, clear, createvecindex, fill
+from tilelang.language.tile.masks import compare, select
+from tilelang.language.tile.spreading import (
+    broadcast,
+    row_expand_div_experiment,
+    row_expand_mul,
+    row_expand_mul_experiment,
+    row_expand_sub_experiment,
+)
+from tilelang.language.unsupported import missing
+
+__all__ = [
+    "abs", "abs_experiment", "add", "arith_progression", "atomic_add", "axpy", "bitwise_and", "bitwise_lshift",
+    "bitwise_not", "bitwise_or", "bitwise_rshift", "bitwise_xor", "broadcast", "cast", "clamp", "clamp_max",
+    "clamp_min", "clear", "compare", "cos", "createvecindex", "div", "exp", "fill", "leaky_relu", "ln", "max",
+    "min", "mins_experiment", "mul", "mul_add_dst", "pow", "reciprocal", "relu", "round",
+    "row_expand_div_experiment", "row_expand_mul", "row_expand_mul_experiment", "row_expand_sub_experiment",
+    "rsqrt", "select", "sigmoid", "silu", "sin", "sqrt", "sub", "sub_experiment",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> NoReturn:
+    raise missing("T.tile", name, __all__)
