@@ -2,20 +2,38 @@
 
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
+UNSIMULATED_INTERVAL_US = 1.0
+"""What an interval without a kernel launch measures. Torch's work is not simulated, yet scripts divide by its time."""
+
+_paused = ContextVar("paused", default=False)
 _lock = threading.Lock()
 _elapsed_us = 0.0
 
 
 def advance(microseconds: float) -> None:
     global _elapsed_us
-    with _lock:
-        _elapsed_us += microseconds
+    if not _paused.get():
+        with _lock:
+            _elapsed_us += microseconds
 
 
 def now_us() -> float:
     """Simulated time spent in this process's launches so far."""
     return _elapsed_us
+
+
+@contextmanager
+def paused() -> Iterator[None]:
+    """Keep this thread's launches off the clock, as the tuner's trial runs should be."""
+    token = _paused.set(True)
+    try:
+        yield
+    finally:
+        _paused.reset(token)
 
 
 def _renew_lock() -> None:

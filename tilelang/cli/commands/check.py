@@ -1,0 +1,138 @@
+"""`tilelang check`."""
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Annotated, Any
+
+import typer
+
+from tilelang.cli import arguments, options
+from tilelang.cli.checker import shapes
+from tilelang.cli.checker.blame import storing_line
+from tilelang.cli.checker.shapes import Sizes
+from tilelang.cli.checker.trial import Failure, Judge, Reference
+from tilelang.cli.reporting import Report, Status, at_line, counted, format_findings, reporting
+from tilelang.cli.target import Target, find_target
+from tilelang.engine.settings import Checks
+from tilelang.runtime import supply
+from tilelang.runtime.kernel import JITKernel
+from tilelang.supervisor import Supervisor, supervised_by
+
+
+def check(
+    kernel: options.Kernel,
+    ref: Annotated[
+        str,
+        typer.Option(
+            "--ref",
+            metavar="FILE.py:FUNCTION",
+            show_default=False,
+            help="Takes the kernel's arguments, and returns what the kernel should.",
+        ),
+    ],
+    vary: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", show_default=False, help="Vary this too, though -D sets it.")
+    ] = None,
+    count: Annotated[int, typer.Option("--shapes", min=1, metavar="N", help="How many shapes to try.")] = 12,
+    schedules: Annotated[int, typer.Option(min=1, metavar="N", help="How many schedules for each.")] = 3,
+    rtol: Annotated[float | None, typer.Option(min=0, show_default="by dtype", help="Relative tolerance.")] = None,
+    atol: Annotated[float | None, typer.Option(min=0, show_default="by dtype", help="Absolute tolerance.")] = None,
+    define: options.Defines = None,
+    inputs: options.Inputs = None,
+    seed: options.Seed = 0,
+    checks: options.CheckLevel = Checks.ERROR,
+    l2: options.L2State = options.L2.COLD,
+    platform: options.Platform = None,
+    opt_level: options.OptLevel = None,
+    disable_pass: options.DisablePasses = None,
+    schedule: options.Schedule = None,
+    trap_nan: options.TrapNan = False,
+    budget: options.Budget = None,
+    json: options.Json = False,
+) -> None:
+    """Compare a kernel with a reference over tiny, odd and large shapes and several schedules."""
+    with reporting(json) as report:
+        defines = options.definitions(define)
+        settings = options.compile_settings(platform, opt_level, disable_pass, checks)
+        with supervised_by(Supervisor(settings, options.run_options(l2, schedule, None, trap_nan, budget))):
+            target = find_target(kernel)
+            judge = Judge(Reference.load(ref), schedules, rtol, atol)
+            usual = {} if inputs else shapes.free_sizes(target, defines, vary or [])
+            command = ["tilelang", "run", kernel, *_flags(settings, inputs, seed)]
+            _Check(target, defines, inputs, seed, judge, command).run(shapes.cases(usual, count, seed), report)
+
+
+@dataclass(frozen=True)
+class _Check:
+    target: Target
+    defines: Mapping[str, Any]
+    inputs: list[str] | None
+    seed: int
+    judge: Judge
+    command: list[str]
+    """Runs the kernel as this check does, once sizes and a schedule are added."""
+
+    def run(self, cases: list[Sizes], report: Report) -> None:
+        usual, _ = self.target.build({**self.defines, **cases[0]})  # this one may not be refused
+        tried: list[dict[str, Any]] = []
+        for sizes in cases:
+            built = shapes.build_or_none(self.target, {**self.defines, **sizes})
+            failure = built and self._failure_of(*built)
+            tried.append({"sizes": sizes, "result": "FAILED" if failure else "ok" if built else "refused"})
+            if not report.as_json:
+                print(f"{tried[-1]['result']:8}{_spelled(sizes) or usual.signature}", flush=True)
+            if failure:
+                self._explain(sizes, report, {"passed": False, "platform": usual.platform.name, "cases": tried})
+        findings = self.judge.findings.values()
+        data = {"passed": True, "platform": usual.platform.name, "cases": tried}
+        text = "\n".join(filter(None, [format_findings(findings), self._verdict(tried)]))
+        report.finish(f"\n{text}", data | {"findings": [finding.to_dict() for finding in findings]})
+
+    def _verdict(self, tried: list[dict[str, Any]]) -> str:
+        passed = sum(case["result"] == "ok" for case in tried)
+        extent = f"{counted(passed, 'shape')}, in {counted(self.judge.runs, 'run')}"
+        verdict = f"{self.target.name} matches the reference on {extent}"
+        if passed < len(tried):
+            return f"{verdict}. Its factory or the compiler refused {len(tried) - passed} more"
+        return (
+            verdict if tried[0]["sizes"] else f"{verdict}. No size was left open; --vary NAME varies one that -D sets"
+        )
+
+    def _failure_of(self, kernel: JITKernel, sizes: Mapping[str, Any]) -> Failure | None:
+        given = arguments.read_arguments(kernel.signature, self.inputs, sizes)
+        return self.judge.failure_of(kernel, supply.completed(kernel, given, seed=self.seed))
+
+    def _failure_at(self, sizes: Sizes) -> Failure | None:
+        built = shapes.build_or_none(self.target, {**self.defines, **sizes})
+        return built and self._failure_of(*built)
+
+    def _explain(self, sizes: Sizes, report: Report, data: dict[str, Any]) -> None:
+        smallest = shapes.shrink(sizes, lambda smaller: self._failure_at(smaller) is not None)
+        failure = self._failure_at(smallest)
+        assert failure is not None, "a run gave another result the second time"
+        schedule = failure.kernel.run_options.schedule
+        lines = [f"shrunk to {_spelled(smallest)}"] if smallest != sizes else []
+        lines.append(failure.problem + ("" if schedule is None else f" (under schedule {schedule})"))
+        details: dict[str, Any] = {"sizes": smallest, "schedule": schedule, "message": failure.problem}
+        if failure.tensor and failure.mismatch:
+            element = f"{failure.tensor}{list(failure.mismatch.index)}"
+            line = storing_line(failure.kernel, failure.arguments, failure.tensor, failure.mismatch.index)
+            lines.append(at_line(line.file, line.line, f"stored {element}") if line else f"no line stored {element}")
+            details |= {"tensor": failure.tensor, **asdict(failure.mismatch), "location": line and asdict(line)}
+        defines = [word for name, value in {**self.defines, **smallest}.items() for word in ("-D", f"{name}={value}")]
+        again = shlex.join([*self.command, *defines, *([] if schedule is None else ["--schedule", str(schedule)])])
+        lines += filter(None, [format_findings(failure.findings), f"to run this case: {again}"])
+        findings = [finding.to_dict() for finding in failure.findings]
+        report.finish("\n".join(["", *lines]), data | {"failure": details, "findings": findings}, Status.KERNEL)
+
+
+def _spelled(sizes: Sizes) -> str:
+    return " ".join(f"{name}={value}" for name, value in sizes.items())
+
+
+def _flags(settings: Mapping[str, Any], inputs: list[str] | None, seed: int) -> list[str]:
+    flags = [("--platform", settings.get("platform")), ("-O", settings.get("opt_level")), ("--seed", seed or None)]
+    flags += [("--disable-pass", name) for name in settings.get("disable_passes", ())]
+    flags += [("-i", spec) for spec in inputs or ()]
+    return [word for flag, value in flags if value is not None for word in (flag, str(value))]

@@ -1,0 +1,81 @@
+"""`tilelang compile`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from compiler.ir.nodes import Kernel
+from tilelang.cli import options, writing
+from tilelang.cli.reporting import reporting
+from tilelang.cli.target import find_target
+from tilelang.engine.driver import write_stages
+from tilelang.errors import ArgumentError
+from tilelang.runtime.kernel import JITKernel
+from tilelang.supervisor import Supervisor, supervised_by
+
+_STDOUT = Path("-")
+
+
+def compile_command(
+    kernel: options.Kernel,
+    output: Annotated[
+        Path, typer.Option("-o", "--output", metavar="FILE.aic", show_default=False, help="Write the listing here.")
+    ] = _STDOUT,
+    dump_ir: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write NN-passname.ir after every pass; - prints them.")
+    ] = None,
+    dump_graph: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The same for the dependence graphs, as DOT.")
+    ] = None,
+    define: options.Defines = None,
+    platform: options.Platform = None,
+    opt_level: options.OptLevel = None,
+    disable_pass: options.DisablePasses = None,
+    checks: Annotated[options.Checks | None, typer.Option(hidden=True)] = None,
+    json: options.Json = False,
+) -> None:
+    """Print a kernel's listing, or write it to a file that `tilelang run` takes."""
+    with reporting(json) as report:
+        values = options.definitions(define)
+        if output != _STDOUT:
+            _require_destination(output)
+        with supervised_by(Supervisor(options.compile_settings(platform, opt_level, disable_pass, checks))):
+            compiled, _ = find_target(kernel).build(values)
+        printed = _dump(compiled, dump_ir, dump_graph) if dump_ir or dump_graph else {}
+        sections = [f"# ---- {name} ----\n{text}" for name, text in printed.items()]
+        if output == _STDOUT:
+            sections.append("# ---- listing ----\n" * bool(sections) + compiled.kernel_source)
+        else:
+            writing.replace_files({output: compiled.kernel_source.encode()})
+        data = {"kernel": compiled.name, "platform": compiled.platform.name, "listing": compiled.kernel_source}
+        report.finish("\n".join(sections).removesuffix("\n"), data | ({"dumps": printed} if printed else {}))
+
+
+def _require_destination(output: Path) -> None:
+    if output.suffix.lower() == ".py":
+        raise ArgumentError(f"-o {output} would put a listing in a Python file; a listing's name ends in .aic")
+    writing.require_writable(output)
+
+
+def _dump(kernel: JITKernel, ir_folder: Path | None, graph_folder: Path | None) -> dict[str, str]:
+    """Write the dumps that have a folder, and return those that are to be printed, by file name."""
+    from compiler.dump import graph_dot, ir_text  # they need networkx, which a cached compile does without
+
+    if kernel.source is None:
+        raise ArgumentError("a listing has no IR to dump; give the Python file")
+    stages = kernel.source.stages()
+    printed: dict[str, str] = {}
+    kinds: list[tuple[Path | None, str, Callable[[Kernel], str]]] = [
+        (ir_folder, ".ir", ir_text),
+        (graph_folder, ".dot", graph_dot),
+    ]
+    for folder, suffix, render in kinds:
+        if folder is not None:
+            texts = {name + suffix: render(stage) for name, stage in stages.items()}
+            if folder == _STDOUT:
+                printed |= texts
+            else:
+                write_stages(folder, texts)
+    return printed

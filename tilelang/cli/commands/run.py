@@ -1,0 +1,209 @@
+"""`tilelang run` and `tilelang profile`."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from backend_sim import Finding, FindingKind, KernelFault, Severity
+from isa_spec.listing import Instruction, Location
+from tilelang.cli import arguments, options
+from tilelang.cli.reporting import Report, Status, format_findings, reporting
+from tilelang.cli.target import find_target
+from tilelang.engine.settings import Checks
+from tilelang.errors import ArgumentError
+from tilelang.runtime import supply
+from tilelang.runtime.kernel import JITKernel
+from tilelang.runtime.profile import Profile
+from tilelang.runtime.stores import stores_by_tensor
+from tilelang.supervisor import Supervisor, supervised_by
+
+_FIRST_VALUES = 6
+_CAUSED_BY_AN_INDEX = (FindingKind.OUT_OF_BOUNDS, FindingKind.MISALIGNED, FindingKind.FIELD_LIMIT, FindingKind.DEADLOCK)
+
+
+def run(
+    kernel: options.Kernel,
+    define: options.Defines = None,
+    inputs: options.Inputs = None,
+    outputs: options.Outputs = None,
+    seed: options.Seed = 0,
+    checks: options.CheckLevel = Checks.ERROR,
+    l2: options.L2State = options.L2.COLD,
+    platform: options.Platform = None,
+    opt_level: options.OptLevel = None,
+    disable_pass: options.DisablePasses = None,
+    schedule: options.Schedule = None,
+    breaks: options.Breaks = None,
+    trap_nan: options.TrapNan = False,
+    budget: options.Budget = None,
+    json: options.Json = False,
+) -> None:
+    """Compile and run a kernel. Prints its outputs in brief, its simulated time and its findings."""
+    with reporting(json) as report:
+        settings = options.compile_settings(platform, opt_level, disable_pass, checks)
+        how = options.run_options(l2, schedule, breaks, trap_nan, budget)
+        call = _Call.of(kernel, define, inputs, outputs, seed, settings, how)
+        result, memories = call.run(report)
+        shown = call.kernel.listing.returns or stores_by_tensor(call.kernel.listing, call.kernel.platform)
+        briefs = {name: _brief(memories[name]) for name in shown}
+        lines = [*(_brief_line(name, brief) for name, brief in briefs.items()), result.headline()]
+        call.finish(report, result, lines, {"outputs": briefs}, memories)
+
+
+def profile(
+    kernel: options.Kernel,
+    estimate: Annotated[
+        bool, typer.Option("--estimate", help="Compute the time alone, for sizes too big to run.")
+    ] = False,
+    define: options.Defines = None,
+    inputs: options.Inputs = None,
+    outputs: options.Outputs = None,
+    seed: options.Seed = 0,
+    checks: options.CheckLevel = None,
+    l2: options.L2State = options.L2.COLD,
+    platform: options.Platform = None,
+    opt_level: options.OptLevel = None,
+    disable_pass: options.DisablePasses = None,
+    schedule: options.Schedule = None,
+    breaks: options.Breaks = None,
+    trap_nan: options.TrapNan = False,
+    budget: options.Budget = None,
+    json: options.Json = False,
+) -> None:
+    """Show where a kernel's time goes: each pipe's busy share, and the memory traffic."""
+    with reporting(json) as report:
+        if estimate and (outputs or breaks or trap_nan):
+            raise ArgumentError("--estimate computes no values, so it cannot go with -o, --break or --trap-nan")
+        settings = options.compile_settings(platform, opt_level, disable_pass, checks)
+        how = options.run_options(l2, schedule, breaks, trap_nan, budget)
+        call = _Call.of(kernel, define, inputs, outputs, seed, settings, how)
+        result, memories = (call.estimate(), {}) if estimate else call.run(report)
+        call.finish(report, result, [str(replace(result, findings=()))], {}, memories)
+
+
+@dataclass(frozen=True)
+class _Call:
+    kernel: JITKernel
+    given: dict[str, Any]
+    files: dict[Path, list[str]]
+    seed: int
+
+    @classmethod
+    def of(
+        cls,
+        spec: str,
+        defines: list[str] | None,
+        inputs: list[str] | None,
+        outputs: list[str] | None,
+        seed: int,
+        settings: Mapping[str, Any],
+        how: dict[str, Any],
+    ) -> "_Call":
+        values = options.definitions(defines)
+        with supervised_by(Supervisor(settings)):
+            kernel, sizes = find_target(spec).build(values)
+        breakpoints = tuple(place for wanted in how["breakpoints"] for place in _lines_matching(kernel, wanted))
+        kernel = kernel.with_options(**how).with_options(breakpoints=breakpoints)
+        files = arguments.plan_outputs(kernel.signature, outputs)
+        return cls(kernel, arguments.read_arguments(kernel.signature, inputs, sizes), files, seed)
+
+    def estimate(self) -> Profile:
+        try:
+            return self.kernel.estimate(**self.given)
+        except ArgumentError:
+            raise
+        except ValueError as error:
+            raise ArgumentError(f"{error}\nhint: give it with -i NAME=FILE, or leave out --estimate") from None
+
+    def run(self, report: Report) -> tuple[Profile, dict[str, np.ndarray]]:
+        binding, _ = self.kernel.prepare((), supply.completed(self.kernel, self.given, seed=self.seed))
+        try:
+            return self.kernel.profile_of(self.kernel.launch(binding)), binding.memories
+        except KernelFault as fault:
+            message = (
+                f"{self.kernel.name} stopped\n{format_findings(fault.findings)}{self._blame_chance(fault.findings)}"
+            )
+            findings = [finding.to_dict() for finding in fault.findings]
+            unknown: dict[str, Any] = {"duration_us": None, "gm_bytes": None, "pipes": {}}
+            report.fail(message, Status.KERNEL, platform=self.kernel.platform.name, findings=findings, **unknown)
+
+    def _blame_chance(self, findings: list[Finding]) -> str:
+        """Says so if the fault goes away once the random integers are zeros."""
+        inputs = self.kernel.signature.inputs.items()
+        random = [name for name, tensor in inputs if tensor.dtype.is_int and name not in self.given]
+        if not random or not any(finding.kind in _CAUSED_BY_AN_INDEX for finding in findings):
+            return ""
+        values = supply.completed(self.kernel, self.given, seed=self.seed)
+        try:
+            quiet = self.kernel.with_options(checks="off", breakpoints=(), trap_nan=False)
+            quiet(**values | {name: np.zeros_like(values[name]) for name in random})
+            cause = "caused this: with zeros there, the kernel runs"
+        except KernelFault:
+            cause = "may have caused this, though it fails with zeros there too"
+        files = " ".join(f"-i {name}=FILE" for name in random)
+        return f"\nhint: a random index or length in {', '.join(random)} {cause}. Give real values with {files}"
+
+    def finish(
+        self, report: Report, result: Profile, lines: list[str], data: dict[str, Any], memories: dict[str, np.ndarray]
+    ) -> None:
+        hazards = sum(finding.severity == Severity.HAZARD for finding in result.findings)
+        failed = hazards > 0 and self.kernel.checks is Checks.ERROR
+        if result.findings:
+            lines += ["", format_findings(result.findings)]
+        elif self.kernel.checks is not Checks.OFF and not result.estimated:
+            lines.append(_clean_report(self.kernel))
+        if failed:
+            unwritten = ", so no file was written" if self.files else ""
+            lines += ["", f"failed: the result depends on luck{unwritten}. `--checks warn` accepts it"]
+        else:
+            arguments.write_outputs(self.files, memories)
+        report.finish("\n".join(lines), result.to_dict() | data, Status.KERNEL if failed else Status.FINE)
+
+
+def _clean_report(kernel: JITKernel) -> str:
+    launches = kernel.source.kernel.body if kernel.source else ()
+    if any(getattr(launch, "auto_sync", False) for launch in launches):
+        return (
+            "no findings on these inputs (automatic sync was checked as placed here, not as TileLang-Ascend places it)"
+        )
+    return "no findings on these inputs"
+
+
+def _lines_matching(kernel: JITKernel, wanted: int | Location) -> list[Location]:
+    """The kernel's lines that a --break means. One that could never stop the run is refused."""
+    body = (line for function in kernel.listing.functions for line in function.body if isinstance(line, Instruction))
+    places = {place for line in body for place in (line.location, line.origin) if place}
+    if isinstance(wanted, Location):
+        names = {os.path.abspath(wanted.file), wanted.file}
+        places = {place for place in places if names & {os.path.abspath(place.file), os.path.basename(place.file)}}
+    number = wanted.line if isinstance(wanted, Location) else wanted
+    if matching := [place for place in places if place.line == number]:
+        return matching
+    nearest = sorted(sorted({place.line for place in places}, key=lambda line: abs(line - number))[:3])
+    advice = f"; the nearest that do are {', '.join(map(str, nearest))}" if nearest else ""
+    raise ArgumentError(f"--break {wanted}: that line has no instructions{advice}")
+
+
+def _brief(array: np.ndarray) -> dict[str, Any]:
+    flat = array.reshape(-1)
+    values = flat if flat.dtype.kind in "biu" else flat.astype(np.float32, copy=False)
+    finite = values[np.isfinite(values)]
+    brief = {"dtype": array.dtype.name, "shape": list(array.shape), "first": values[:_FIRST_VALUES].tolist()}
+    if finite.size:
+        brief |= {"min": finite.min().item(), "max": finite.max().item(), "mean": finite.mean(dtype=float).item()}
+    return brief | {"not_finite": values.size - finite.size}
+
+
+def _brief_line(name: str, brief: dict[str, Any]) -> str:
+    def number(value: float) -> str:
+        return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+    first = " ".join(map(number, brief["first"])) + (" ..." if np.prod(brief["shape"]) > _FIRST_VALUES else "")
+    facts = [f"{key} {number(brief[key])}" for key in ("min", "max", "mean") if key in brief]
+    facts += [f"{brief['not_finite']:,} NaN or infinite"] if brief["not_finite"] else []
+    return f"{name}: {brief['dtype']}{brief['shape']} = [{first}]  {', '.join(facts)}".rstrip()

@@ -1,0 +1,161 @@
+"""The options that several commands share."""
+
+import ast
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+from isa_spec.listing import Location
+from tilelang.engine.settings import Checks
+from tilelang.errors import ArgumentError
+
+_COMPILING, _RUNNING, _DEBUGGING = "Compiling", "Running", "Debugging"
+_LARGEST = (1 << 63) - 1
+
+
+class L2(StrEnum):
+    COLD = "cold"
+    WARM = "warm"
+
+
+def _option(*names: str, panel: str, help: str, **details: Any) -> Any:
+    return typer.Option(*names, rich_help_panel=panel, help=help, show_default=False, **details)
+
+
+Kernel = Annotated[
+    str,
+    typer.Argument(
+        metavar="KERNEL",
+        help="FILE.py, FILE.py:NAME, MODULE:NAME or FILE.aic. NAME is needed if the file has several kernels.",
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+Defines = Annotated[
+    list[str] | None,
+    typer.Option("-D", "--define", metavar="NAME=VALUE", help="Set a factory argument, symbolic size or scalar."),
+]
+Platform = Annotated[
+    str | None,
+    _option("--platform", panel=_COMPILING, metavar="NAME", help="One of `tilelang platforms`, or a TOML file."),
+]
+OptLevel = Annotated[
+    int | None,
+    _option(
+        "-O",
+        "--opt-level",
+        panel=_COMPILING,
+        min=0,
+        max=2,
+        metavar="0|1|2",
+        help="0: the plainest lowering. 1 (default): keep the author's choices. 2: overrule them.",
+    ),
+]
+DisablePasses = Annotated[
+    list[str] | None, _option("--disable-pass", panel=_COMPILING, metavar="NAME", help="One of `tilelang passes`.")
+]
+CheckLevel = Annotated[
+    Checks | None,
+    _option("--checks", panel=_RUNNING, case_sensitive=False, help="Whether a hazard, such as a race, is a failure."),
+]
+Inputs = Annotated[
+    list[str] | None,
+    _option(
+        "-i",
+        "--input",
+        panel=_RUNNING,
+        metavar="NAME=FILE",
+        help="Read an input from .npy, .npz, .safetensors or .bin. Without NAME=, read all that an archive holds.",
+    ),
+]
+Outputs = Annotated[
+    list[str] | None,
+    _option("-o", "--output", panel=_RUNNING, metavar="NAME=FILE", help="Write a tensor, if the run succeeds."),
+]
+Seed = Annotated[
+    int, _option("--seed", panel=_RUNNING, min=0, metavar="N", help="Seeds the inputs that are not given.")
+]
+L2State = Annotated[
+    L2, _option("--l2", panel=_RUNNING, case_sensitive=False, help="Whether L2 starts cold (default) or warm.")
+]
+Schedule = Annotated[
+    int | None,
+    _option(
+        "--schedule", panel=_DEBUGGING, min=0, max=_LARGEST, metavar="SEED", help="Run another legal interleaving."
+    ),
+]
+Breaks = Annotated[
+    list[str] | None,
+    _option("--break", panel=_DEBUGGING, metavar="LINE", help="Open the debugger before LINE, or FILE:LINE."),
+]
+TrapNan = Annotated[bool, _option("--trap-nan", panel=_DEBUGGING, help="Stop at the line that makes the first NaN.")]
+Budget = Annotated[
+    int | None,
+    _option(
+        "--instruction-budget",
+        panel=_DEBUGGING,
+        min=1,
+        max=_LARGEST,
+        metavar="N",
+        help="The instructions that one core may run for one block before it counts as hung.",
+    ),
+]
+
+
+def compile_settings(
+    platform: str | None, opt_level: int | None, disable_passes: list[str] | None, checks: Checks | None
+) -> dict[str, Any]:
+    """The keywords of `tilelang.compile` that the command line sets."""
+    passes = [name.strip() for names in disable_passes or () for name in names.split(",")] or None
+    chosen = {"platform": platform, "opt_level": opt_level, "disable_passes": passes, "checks": checks}
+    return {keyword: value for keyword, value in chosen.items() if value is not None}
+
+
+def run_options(
+    l2: L2, schedule: int | None, breaks: list[str] | None, trap_nan: bool, budget: int | None
+) -> dict[str, Any]:
+    """The fields of `RunOptions` that the command line sets."""
+    return {
+        "warm_l2": l2 is L2.WARM,
+        "schedule": schedule,
+        "breakpoints": tuple(map(_breakpoint, breaks or ())),
+        "trap_nan": trap_nan,
+        **({} if budget is None else {"instruction_budget": budget}),
+    }
+
+
+def _breakpoint(text: str) -> int | Location:
+    file, _, line = text.rpartition(":")
+    if not (line.isascii() and line.isdigit()):
+        raise ArgumentError(f"--break takes LINE or FILE:LINE, not {text!r}")
+    return Location(file, int(line)) if file else int(line)
+
+
+def pairs(option: str, texts: Iterable[str] | None, form: str) -> dict[str, str]:
+    """The values of a repeated `NAME=...` option, by name."""
+    values: dict[str, str] = {}
+    for text in texts or ():
+        name, _, value = (part.strip() for part in text.partition("="))
+        if not name or not value:
+            raise ArgumentError(f"{option} takes {form}, not {text!r}")
+        if name in values:
+            raise ArgumentError(f"{option} gives {name} twice")
+        values[name] = value
+    return values
+
+
+def definitions(texts: Iterable[str] | None) -> dict[str, Any]:
+    """The values of -D: Python literals, or else plain words such as `float16`."""
+    return {name: _literal(text) for name, text in pairs("-D", texts, "NAME=VALUE").items()}
+
+
+def _literal(text: str) -> Any:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    for read in (ast.literal_eval, int, float):
+        try:
+            return read(text)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+    return text

@@ -1,0 +1,1 @@
+"""Calling kernels: `jit` makes a `kernel`, whose `signature` binds a call's `tensors` for the simulator."""
