@@ -22,7 +22,7 @@ class RunOptions:
     """Stop at the first instruction that makes a NaN out of defined operands that hold none."""
     strict_flags: bool = False
     """Also report a flag whose next set is not provably after the wait that consumes it."""
-    instruction_budget: int = 1_000_000_000
+    instruction_budget: int = 100_000_000
     """The most instructions that one core may run for one block. A core that runs more counts as hung."""
     breakpoints: tuple[int | Location, ...] = ()
     """Lines to stop before: a number matches that line of any file."""

@@ -28,6 +28,10 @@ class Strided:
     run: Number
     loops: tuple[tuple[Number, Number], ...] = ()
     offset: Number = 0
+    dtype: DType | None = None
+    """Of its elements, if the instruction does arithmetic on them."""
+    discards_old: Number = 0
+    """For an UPDATE: whether this execution only writes."""
 
     @property
     def span(self) -> Number:
@@ -129,8 +133,8 @@ class Lanes:
         return choose(repeats > 0, maximum(before_last, last), 0)
 
     def view(self, memory: np.ndarray, address: int) -> "LaneView":
-        size = self.dtype.size
-        elements = memory[address : address + self.span].view(self.dtype.numpy)
+        size, start = self.dtype.size, address + self.offset
+        elements = memory[start : start + self.span].view(self.dtype.numpy)
         if self.blk == 1 and self.rep * BLOCK == self.sweep.width * size and self.sweep.is_prefix():
             return LaneView(elements, slice(None), self.sweep)
         per_block, lane = BLOCK // size, np.arange(self.sweep.width)

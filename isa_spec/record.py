@@ -8,9 +8,10 @@ from itertools import product
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
-from isa_spec.footprint import Footprint
+from isa_spec.footprint import Footprint, Strided
 from isa_spec.formula import Number
 from isa_spec.machine import Arch, Core, Memory, Pipe
+from isa_spec.undefined import Spread
 
 
 class Kind(Enum):
@@ -130,6 +131,12 @@ class Opcode:
     cores: tuple[Core, ...]
     footprints: Callable[[Operands], Sequence[Footprint]]
     cost: Cost
+    spread: Spread | None = None
+    """How undefined bytes pass through it."""
+    spoils: Callable[[Operands], Sequence[Strided]] = lambda o: ()
+    """The bytes, among those that it writes, that the hardware leaves undefined."""
+    in_order: Callable[[Operands], Number] = lambda o: 0
+    """Whether the hardware orders it with the other work of its pipe, so that it needs no barrier."""
 
     def __repr__(self) -> str:
         return self.mnemonic
@@ -164,8 +171,12 @@ def instruction(
     footprints: Callable[[Operands], Sequence[Footprint]] = lambda o: (),
     cost: Cost,
     doc: str | None = None,
+    **checking: Any,
 ) -> Callable[[Callable[..., Any]], Opcode]:
-    """Register the decorated function as an instruction's meaning; its docstring is the reference text."""
+    """Register the decorated function as an instruction's meaning; its docstring is the reference text.
+
+    `checking` may give `spread`, `spoils` and `in_order`.
+    """
 
     def register(meaning: Callable[..., Any]) -> Opcode:
         prose = doc or inspect.getdoc(meaning)
@@ -173,7 +184,7 @@ def instruction(
             raise ValueError(f"instruction {mnemonic} is defined twice, or has no description")
         every_form = forms or dict.fromkeys(Arch, ((),))
         OPCODES[mnemonic] = Opcode(
-            mnemonic, prose, effect, meaning, operands, suffixes, every_form, pipe, cores, footprints, cost
+            mnemonic, prose, effect, meaning, operands, suffixes, every_form, pipe, cores, footprints, cost, **checking
         )
         return OPCODES[mnemonic]
 

@@ -5,6 +5,8 @@ by row (zZ) on A2 and column by column (zN) on A5; L0B holds the transpose of it
 which is nZ. L0C is zN with 16 by 16 fractals.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from isa_spec.dtypes import DType
@@ -14,11 +16,13 @@ from isa_spec.instructions.dma import write_gm
 from isa_spec.machine import BLOCK, FRACTAL, FRACTAL_ROWS, Arch, Core, Memory, Pipe
 from isa_spec.numerics import greater
 from isa_spec.record import Cost, Kind, Operand, Operands, address, count, forms, instruction
+from isa_spec.undefined import Flow, mingled, per_element
 
 _CUBE = (Core.CUBE,)
 _L0 = address("dst", Memory.L0A, Memory.L0B, align=FRACTAL)
 _L1 = address("src", Memory.L1, align=BLOCK)
 _ACCUMULATOR_ROW = FRACTAL_ROWS * 4
+_LEAST_ORDERED_FRACTALS = 10
 
 
 @instruction(
@@ -35,6 +39,7 @@ _ACCUMULATOR_ROW = FRACTAL_ROWS * 4
         Strided("src", Use.READ, FRACTAL, ((o.fractals, o.src_stride * FRACTAL),)),
     ],
     cost=Cost("l1_to_l0", lambda o: o.fractals * FRACTAL),
+    spread=Flow.MOVE,
 )
 def load2d(o: Operands, dst: np.ndarray, src: np.ndarray) -> None:
     """Move whole fractals from L1 to L0A or L0B. The stride and the gap are in fractals."""
@@ -67,6 +72,7 @@ def _squares(o: Operands, operand: str, use: Use) -> Strided:
     forms=forms((DType.U8, DType.U16, DType.U32)),
     footprints=lambda o: [_squares(o, "dst", Use.WRITE), _squares(o, "src", Use.READ)],
     cost=Cost("l1_to_l0_transpose", lambda o: o.squares * FRACTAL * (1 if o.dtype.size == 2 else 2)),
+    spread=Flow.MOVE,
 )
 def load2d_transpose(o: Operands, dst: np.ndarray, src: np.ndarray) -> None:
     """Move square matrices from L1 to L0A or L0B, transposing each. Strides are in fractals.
@@ -100,6 +106,7 @@ def load2d_transpose(o: Operands, dst: np.ndarray, src: np.ndarray) -> None:
         Strided("src", Use.READ, o.fractal_rows * FRACTAL, ((o.fractal_cols, o.col_stride * BLOCK),)),
     ],
     cost=Cost("l1_to_l0", lambda o: o.fractal_rows * o.fractal_cols * FRACTAL),
+    spread=Flow.MOVE,
 )
 def load3d(o: Operands, dst: np.ndarray, src: np.ndarray) -> None:
     """The img2col load with a 1x1 filter: a whole zN tile of L1 becomes zZ. `col_stride` is in blocks."""
@@ -119,15 +126,49 @@ def _mmad_footprints(o: Operands) -> list[Strided]:
     m, n, k = _fractal_counts(o)
     runs = (m * n * k) > 0
     return [
-        Strided("c", Use.UPDATE, m * n * 2 * FRACTAL * runs),
-        Strided("a", Use.READ, choose(o.m > 1, m * k * FRACTAL, k * BLOCK) * runs),
-        Strided("b", Use.READ, n * k * FRACTAL * runs),
+        Strided("c", Use.UPDATE, m * n * 2 * FRACTAL * runs, dtype=accumulator_of(o.dtype), discards_old=o.init),
+        Strided("a", Use.READ, choose(o.m > 1, m * k * FRACTAL, k * BLOCK) * runs, dtype=o.dtype),
+        Strided("b", Use.READ, n * k * FRACTAL * runs, dtype=o.dtype),
     ]
 
 
 def _mmad_work(o: Operands) -> Number:
     m, n, k = _fractal_counts(o)
     return m * n * k
+
+
+def _mmad_is_in_order(o: Operands) -> Number:
+    m, n, _ = _fractal_counts(o)
+    return m * n >= _LEAST_ORDERED_FRACTALS
+
+
+def _matrices(o: Operands, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The elements of L0A as m by k, and those of L0B as n by k."""
+    rows, _, depth = _fractal_counts(o)
+    c0 = BLOCK // o.dtype.size
+    if o.m == 1:
+        left = a[None]
+    elif o.arch is Arch.A2:
+        left = a.reshape(rows, depth, FRACTAL_ROWS, c0).swapaxes(1, 2).reshape(-1, depth * c0)
+    else:
+        left = _rows_of(a, depth, c0)
+    return left[: o.m, : o.k], _rows_of(b, depth, c0)[: o.n, : o.k]
+
+
+def _accumulate(o: Operands, c: np.ndarray, update: Callable[[np.ndarray], np.ndarray]) -> None:
+    """Replace the m by n elements of L0C with a function of them."""
+    total = c.reshape(ceil_div(o.n, FRACTAL_ROWS), -1, FRACTAL_ROWS)[:, : o.m].swapaxes(0, 1)
+    result = total.reshape(o.m, -1).copy()
+    result[:, : o.n] = update(result[:, : o.n])
+    total[:] = result.reshape(total.shape)
+
+
+def _mmad_spread(o: Operands, c: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
+    left, right = _matrices(o, per_element(a, o.dtype.size), per_element(b, o.dtype.size))
+    rows, columns = (mingled(matrix.max(1), matrix.min(1)) for matrix in (left, right))
+    product, total = np.maximum(rows[:, None], columns), per_element(c, 4)
+    _accumulate(o, total, lambda old: product if o.init else np.maximum(product, old))
+    c.view(np.uint32)[:] = total * np.uint32(0x01010101)
 
 
 _A2_INPUTS = (DType.F16, DType.BF16, DType.F32, DType.I8)
@@ -151,6 +192,8 @@ _A2_INPUTS = (DType.F16, DType.BF16, DType.F32, DType.I8)
     },
     footprints=_mmad_footprints,
     cost=Cost("mmad", _mmad_work),
+    spread=_mmad_spread,
+    in_order=_mmad_is_in_order,
 )
 def mmad(o: Operands, c: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
     """c[m, n] = a[m, k] @ b[k, n], plus the old c unless `init` is 1. Floats add in float32, int8 in int32.
@@ -158,21 +201,11 @@ def mmad(o: Operands, c: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
     Operands are packed fractals; elements past m, n and k are ignored. With m = 1, a is k consecutive
     elements. Two that accumulate into one c need a barrier between them if c has under 10 fractals.
     """
-    rows, cols, depth = _fractal_counts(o)
-    c0, element = BLOCK // o.dtype.size, o.dtype.numpy
-    if o.m == 1:
-        left = a.view(element)[None]
-    elif o.arch is Arch.A2:
-        left = a.view(element).reshape(rows, depth, FRACTAL_ROWS, c0).swapaxes(1, 2).reshape(-1, depth * c0)
-    else:
-        left = _rows_of(a.view(element), depth, c0)
-    right = _rows_of(b.view(element), depth, c0)
+    left, right = _matrices(o, a.view(o.dtype.numpy), b.view(o.dtype.numpy))
     exact = np.float32 if o.dtype.is_float else np.float64  # BLAS has no integers, and float64 holds these
-    product = left[: o.m, : o.k].astype(exact) @ right[: o.n, : o.k].astype(exact).T
-    total = c.view(accumulator_of(o.dtype).numpy).reshape(cols, -1, FRACTAL_ROWS)[:, : o.m].swapaxes(0, 1)
-    result = total.reshape(o.m, -1).copy()
-    result[:, : o.n] = product.astype(result.dtype) + (0 if o.init else result[:, : o.n])
-    total[:] = result.reshape(total.shape)
+    product = left.astype(exact) @ right.astype(exact).T
+    total = c.view(accumulator_of(o.dtype).numpy)
+    _accumulate(o, total, lambda old: product.astype(total.dtype) + (0 if o.init else old))
 
 
 def _rows_of(elements: np.ndarray, depth: int, c0: int) -> np.ndarray:
@@ -186,6 +219,10 @@ def _fixpipe_footprints(o: Operands) -> list[Strided]:
         Strided("dst", Use.WRITE, o.n * o.to.size, ((o.m, o.dst_pitch * o.to.size),)),
         Strided("src", Use.READ, o.m * _ACCUMULATOR_ROW, (columns,)),
     ]
+
+
+def _fixpipe_spread(o: Operands, dst: np.ndarray, src: np.ndarray) -> None:
+    dst[:] = np.repeat(_rows_of(per_element(src, 4), len(src), FRACTAL_ROWS)[:, : o.n], o.to.size, 1)
 
 
 @instruction(
@@ -205,6 +242,7 @@ def _fixpipe_footprints(o: Operands) -> list[Strided]:
     ),
     footprints=_fixpipe_footprints,
     cost=Cost("l0c_to_gm", lambda o: o.m * round_up(o.n, FRACTAL_ROWS) * o.to.size),
+    spread=_fixpipe_spread,
 )
 def fixpipe(o: Operands, dst: np.ndarray, src: np.ndarray) -> None:
     """Write m by n of L0C to GM as rows (NZ2ND), after an optional ReLU, rounding to nearest even.

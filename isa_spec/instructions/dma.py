@@ -4,10 +4,11 @@ import numpy as np
 
 from isa_spec.dtypes import DType
 from isa_spec.footprint import Strided, Use
-from isa_spec.formula import Number, ceil_div, round_up
+from isa_spec.formula import Number, ceil_div, choose, round_up
 from isa_spec.machine import BLOCK, Core, Memory, Pipe
 from isa_spec.numerics import greater, lesser, widen, wrap
 from isa_spec.record import Cost, Effect, Kind, Operand, Operands, address, count, forms, instruction
+from isa_spec.undefined import Flow
 
 ATOMIC_MODES = ("off", "add", "max", "min")
 ATOMIC_DTYPES = (DType.I8, DType.I16, DType.I32, DType.F16, DType.BF16, DType.F32)
@@ -39,6 +40,12 @@ def _gm_to_ub(o: Operands) -> list[Strided]:
     ]
 
 
+def _filler(o: Operands) -> list[Strided]:
+    padded = round_up(o.bytes, BLOCK)
+    unasked = choose(o.left_pad + o.right_pad, 0, padded - o.bytes)
+    return [Strided("dst", Use.WRITE, unasked, ((o.bursts, padded + o.dst_gap * BLOCK),), o.bytes)]
+
+
 @instruction(
     "copy_gm_ub",
     address("dst", Memory.UB, align=BLOCK),
@@ -56,6 +63,8 @@ def _gm_to_ub(o: Operands) -> list[Strided]:
     forms=_WHOLE_BYTES,
     footprints=_gm_to_ub,
     cost=Cost("gm_to_ub", lambda o: o.bursts * o.bytes),
+    spread=Flow.MOVE,
+    spoils=_filler,
 )
 def copy_gm_ub(o: Operands, dst: np.ndarray, src: np.ndarray) -> None:
     """Load bursts of `bytes` from GM, each filling whole blocks of UB. `dst_gap` is in blocks.
@@ -89,6 +98,7 @@ def copy_gm_ub(o: Operands, dst: np.ndarray, src: np.ndarray) -> None:
         Strided("src", Use.READ, o.bytes, ((o.bursts, round_up(o.bytes, BLOCK) + o.src_gap * BLOCK),)),
     ],
     cost=Cost("ub_to_gm", lambda o: o.bursts * o.bytes),
+    spread=Flow.MOVE,
 )
 def copy_ub_gm(o: Operands, dst: np.ndarray, src: np.ndarray) -> None:
     """Store bursts of exactly `bytes`, each starting on a UB block. `src_gap` is in blocks, `dst_gap` in bytes."""
@@ -117,6 +127,7 @@ def _block_bursts(o: Operands, operand: str, use: Use) -> Strided:
     cores=(Core.VECTOR,),
     footprints=lambda o: [_block_bursts(o, "dst", Use.WRITE), _block_bursts(o, "src", Use.READ)],
     cost=Cost("ub_to_ub", lambda o: o.bursts * o.blocks * BLOCK),
+    spread=Flow.MOVE,
 )
 def copy_ub_ub(o: Operands, dst: np.ndarray, src: np.ndarray) -> None:
     """Move bursts of whole blocks within UB. Gaps are in blocks."""
@@ -131,6 +142,7 @@ def copy_ub_ub(o: Operands, dst: np.ndarray, src: np.ndarray) -> None:
     cores=(Core.CUBE,),
     footprints=lambda o: [_block_bursts(o, "dst", Use.WRITE)],
     cost=Cost("clear_l1", lambda o: o.bursts * o.blocks * BLOCK),
+    spread=Flow.MOVE,
 )
 def clear_l1(o: Operands, dst: np.ndarray) -> None:
     """Zero bursts of whole blocks in L1. The gap is in blocks."""
@@ -160,6 +172,7 @@ def _nd2nz(o: Operands) -> list[Strided]:
     forms=_WHOLE_BYTES,
     footprints=_nd2nz,
     cost=Cost("gm_to_l1", lambda o: o.rows * o.cols * o.dtype.size),
+    spread=Flow.MOVE,
 )
 def nd2nz(o: Operands, dst: np.ndarray, src: np.ndarray) -> None:
     """Load a row-major matrix from GM into L1 as zN: block j of row r goes to block `r + j * col_stride`.

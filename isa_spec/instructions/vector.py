@@ -17,6 +17,7 @@ from isa_spec.instructions.scalar import COMPARISONS, LIBRARY
 from isa_spec.machine import BLOCK, REPEAT, Arch, Core, Memory, Pipe
 from isa_spec.numerics import Rounding, bits_float, convert, greater, lesser, widen, wrap
 from isa_spec.record import Cost, Effect, Form, Kind, Operand, Operands, address, count, instruction
+from isa_spec.undefined import Flow, compare_lanes
 
 F16, BF16, F32 = DType.F16, DType.BF16, DType.F32
 I8, I16, I32, I64, U8, U16, U32 = DType.I8, DType.I16, DType.I32, DType.I64, DType.U8, DType.U16, DType.U32
@@ -142,6 +143,7 @@ def _lanewise(
         forms=forms,
         footprints=footprints,
         cost=per_repeat(cost),
+        spread=Flow.LANES,
         doc=doc,
         **ON_VECTOR_PIPE,
     )(meaning)
@@ -232,6 +234,7 @@ def _conversion_footprints(o: Operands) -> list[Footprint]:
     forms={Arch.A2: _A2_CONVERSIONS, Arch.A5: _A2_CONVERSIONS + _A5_CONVERSIONS},
     footprints=_conversion_footprints,
     cost=Cost("vector_convert", lambda o: sweep(o, o.dtype, o.to).repeats),
+    spread=Flow.LANES,
     **ON_VECTOR_PIPE,
 )
 def vconv(o: Operands, dst: LaneView, a: LaneView) -> None:
@@ -272,6 +275,7 @@ def _compare(mnemonic: str, against: Operand) -> None:
             *(lanes(o, name, Use.READ) for name in sources),
         ],
         cost=per_repeat("vector_alu"),
+        spread=compare_lanes,
         doc=f"Compare a with {against.name}. Lane k gives bit k of dst, least bit first; masked lanes give 0.",
         **ON_VECTOR_PIPE,
     )(meaning)

@@ -21,6 +21,7 @@ from isa_spec.instructions.vector import (
 from isa_spec.machine import BLOCK
 from isa_spec.numerics import greater, lesser
 from isa_spec.record import Cost, Operands, count, instruction
+from isa_spec.undefined import Flow, reduce_repeats
 
 REDUCTIONS: dict[str, tuple[Callable[..., np.ndarray], float]] = {
     "add": (np.add, -0.0),
@@ -53,10 +54,11 @@ def _repeat_reduction(name: str) -> None:
         suffixes=("dtype",),
         forms=typed(FLOATS),
         footprints=lambda o: [
-            Strided("dst", Use.WRITE, o.dtype.size, ((sweep(o).repeats, o.dst_stride * o.dtype.size),)),
+            Strided("dst", Use.WRITE, o.dtype.size, ((sweep(o).repeats, o.dst_stride * o.dtype.size),), dtype=o.dtype),
             lanes(o, "a", Use.READ),
         ],
         cost=per_repeat("vector_reduce"),
+        spread=reduce_repeats,
         doc=f"Reduce each repeat to one element by `{name}`, pairwise. `dst_stride` is in elements.",
         **ON_VECTOR_PIPE,
     )(meaning)
@@ -79,6 +81,7 @@ for _name in REDUCTIONS:
         Strided("a", Use.READ, o.repeat * 8 * o.dtype.size),
     ],
     cost=Cost("vector_alu", lambda o: o.repeat),
+    spread=Flow.MOVE,
     **ON_VECTOR_PIPE,
 )
 def vbrcb(o: Operands, dst: np.ndarray, a: np.ndarray) -> None:

@@ -1,0 +1,154 @@
+"""One call of a listing: it drives the engine through each launch, and does whatever the engine asks of the host."""
+
+import math
+import random
+import sys
+from collections.abc import Iterator
+
+import numpy as np
+
+from backend_sim import faults
+from backend_sim.arguments import Arguments
+from backend_sim.checks import explain
+from backend_sim.checks.layout import Tracker
+from backend_sim.checks.spread import Tagged
+from backend_sim.debugger import Stop, enter_pdb
+from backend_sim.decode.executable import Executable
+from backend_sim.decode.program import OUTCOME, tag_of
+from backend_sim.decode.sites import Site
+from backend_sim.engine.codes import Packet, Status
+from backend_sim.engine.scheduler import advance
+from backend_sim.engine.state import Checks
+from backend_sim.findings import Finding, FindingKind, KernelFault
+from backend_sim.grid import Execution, Grid, Plan, pool
+from backend_sim.options import RunOptions
+from backend_sim.trace import LaunchTrace
+from isa_spec.footprint import Use
+from isa_spec.numerics import bits_float
+from isa_spec.record import Effect, Kind
+
+_FUEL = 2_000_000
+"""Enough for some tens of milliseconds."""
+_NO_CHECKS = Checks(rivals=pool(0), reports=pool(0))
+
+
+class Call:
+    def __init__(self, executable: Executable, arguments: Arguments, options: RunOptions) -> None:
+        self._executable, self._arguments, self._options = executable, arguments, options
+        listing = executable.numbering.listing
+        self._plans = [Plan.of(launch, executable, arguments) for launch in listing.launches]
+        checks = executable.mode.checks
+        self._tracker = Tracker(executable, arguments, self._plans, options.strict_flags) if checks else None
+        self._chance = None if options.schedule is None else random.Random(options.schedule)
+        self._reads_nan = False
+        self.findings = [Finding.of(notice.kind, notice.message, notice.location) for notice in listing.notices]
+        self.traces: list[LaunchTrace] = []
+
+    def run(self) -> None:
+        with np.errstate(all="ignore"):
+            for plan in self._plans:
+                self._launch(plan)
+        if self._tracker is not None:
+            self._add(explain.undefined_results(self._tracker))
+            self._add(explain.surplus_syncs(self._tracker, self._executable))
+
+    def _add(self, findings: Iterator[Finding]) -> None:
+        if self._options.checks:
+            self.findings += (finding for finding in findings if finding not in self.findings)
+
+    def _launch(self, plan: Plan) -> None:
+        grid = Grid(plan, self._executable, self._arguments)
+        machine = grid.machine
+        machine.budget, machine.checks = min(self._options.instruction_budget, sys.maxsize), _NO_CHECKS
+        if self._tracker is not None:
+            self._tracker.attach(grid)
+        if self._chance is not None:
+            machine.random = self._chance.getrandbits(62) + 1
+            machine.order = np.random.default_rng(machine.random).permutation(plan.blocks).data
+        fatal = self._drive(grid)
+        if self._tracker is not None:
+            self._add(explain.launch_findings(self._tracker, grid))
+            self._add(explain.atomic_left_on(grid))
+        if fatal is not None:
+            raise KernelFault([fatal, *self.findings])
+        if self._executable.mode.timing:
+            self.traces.append(grid.trace())
+
+    def _drive(self, grid: Grid) -> Finding | None:
+        """Run a launch to its end, or to the finding that stops it."""
+        machine, fatal = grid.machine, None
+        while fatal is None:
+            machine.fuel = _FUEL
+            match advance(machine):
+                case Status.DONE:
+                    break
+                case Status.PAUSE:
+                    grid.grow_pools()
+                case Status.HOST_WORK:
+                    fatal = self._work(grid)
+                case Status.HOST_SPREAD:
+                    self._spread(grid)
+                case Status.HOST_SCALAR:
+                    fatal = self._scalar(grid, grid.sites[machine.site])
+                case Status.BREAK:
+                    self._break(grid, grid.sites[machine.site])
+                case Status.FAULT:
+                    fatal = faults.explain_fault(grid, grid.sites[machine.site])
+                case Status.HUNG:
+                    fatal = faults.explain_hang(grid, grid.sites[machine.site])
+                case _:
+                    fatal = faults.explain_deadlock(grid)
+        return fatal
+
+    def _work(self, grid: Grid) -> Finding | None:
+        core = grid.current
+        execution = grid.first_in_queue(core, core.state.interrupted - 1)
+        site, o = execution
+        result = site.instruction.opcode.meaning(o, *core.views(execution))
+        if site.effect is Effect.PRINT:
+            sys.stdout.write(result)
+        elif self._options.trap_nan and not self._reads_nan and self._tagged(grid, execution).holds_nan(Use.WRITE):
+            return _first_nan(grid, site, f" in {site.written[0].name}")
+        return None
+
+    def _spread(self, grid: Grid) -> None:
+        core = grid.current
+        pipe = core.state.interrupted - 1
+        execution = grid.first_in_queue(core, pipe)
+        if any(footprint.span for footprint in execution.footprints):
+            tagged = self._tagged(grid, execution)
+            self._reads_nan = self._options.trap_nan and tagged.holds_nan(Use.READ)
+            tagged.spread(core.state.queues[grid.first_packet(core, pipe) + Packet.SCALAR_TAG])
+
+    def _tagged(self, grid: Grid, execution: Execution) -> Tagged:
+        assert self._tracker is not None
+        return Tagged(self._tracker, grid.current, execution)
+
+    def _scalar(self, grid: Grid, site: Site) -> Finding | None:
+        core = grid.current
+        execution = core.about_to_run(site)
+        result = site.instruction.opcode.meaning(execution.o, *core.views(execution))
+        core.write(site.result or OUTCOME, int(result or 0))
+        if (
+            self._options.trap_nan
+            and _makes_scalar_nan(execution, int(result or 0))
+            and not core.read(tag_of(site.result))
+        ):
+            return _first_nan(grid, site)
+        return None
+
+    def _break(self, grid: Grid, site: Site) -> None:
+        if grid.current.line_to_leave is None or site.location != grid.current.line_to_leave:
+            (self._options.on_break or enter_pdb)(Stop(grid, site))
+
+
+def _makes_scalar_nan(execution: Execution, result: int) -> bool:
+    site, o = execution
+    floats = [bits_float(getattr(o, operand.name)) for operand, kind, _ in site.arguments if kind is Kind.FLOAT]
+    gives_float = bool(floats) and not hasattr(o, "dtype")  # a conversion's result is in its `dtype`
+    return gives_float and math.isnan(bits_float(result)) and not any(map(math.isnan, floats))
+
+
+def _first_nan(grid: Grid, site: Site, where: str = "") -> Finding:
+    message = f"{site.name} makes a NaN{where} from operands that hold none ({grid.current.describe()})"
+    return Finding.of(FindingKind.NAN, message, site.location)

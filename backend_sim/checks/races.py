@@ -1,0 +1,224 @@
+"""Conflicting accesses that nothing orders.
+
+A check that runs out of room returns False and is made again, which does no harm: an instruction is ordered
+after itself, and reports do not repeat.
+"""
+
+from backend_sim.checks import surplus
+from backend_sim.checks.accesses import (
+    PAGE,
+    PAGE_SHIFT,
+    USE,
+    Access,
+    Mark,
+    core_of,
+    insert,
+    is_resident,
+    is_same_core,
+    is_scalar,
+    remove,
+    report_pair,
+)
+from backend_sim.checks.clocks import AGENTS_PER_CORE, FLUSHED, ISSUED
+from backend_sim.checks.combs import (
+    Comb,
+    RegionInfo,
+    covers,
+    end_of,
+    first_run_after,
+    next_overlap,
+    overlap,
+    region_info,
+)
+from backend_sim.checks.reports import ROOM, Problem
+from backend_sim.checks.rivals import RIVAL_SIZE, note_rival
+from backend_sim.checks.scalar_cache import check_line
+from backend_sim.engine.codes import SCALAR_PIPE, Packet, Role
+from backend_sim.engine.state import Checks, Core, Machine
+from backend_sim.native import I64
+
+_NEW, _SPARE = Access.SIZE, 2 * Access.SIZE
+"""Two accesses at the start of the pool: the one being checked, and one to build another in."""
+RESERVED_WORDS = 3 * Access.SIZE
+_ATOMIC = 3 * Role.ATOMIC
+
+
+def check(machine: Machine, core: Core, packet_words: I64, packet: int) -> bool:
+    """Check the combs of a queued instruction, and remember them."""
+    checks, pipe = machine.checks, packet_words[packet + Packet.PIPE]
+    combs, stamp = checks.combs.words, packet_words[packet + Packet.STAMP]
+    marks = Mark.IN_ORDER if packet_words[packet + Packet.IN_ORDER] != 0 else 0
+    core.last_work[pipe] = stamp
+    _begin(checks, core, core.agent + pipe, stamp, packet_words[packet + Packet.SITE])
+    for comb in range(0, checks.combs.used, Comb.SIZE):
+        role, region = combs[comb + Comb.ROLE], combs[comb + Comb.REGION]
+        if role & Role.SPOILS or region_info(checks, region, RegionInfo.CAN_RACE) == 0:
+            continue
+        address, end = combs[comb + Comb.START], end_of(combs, comb)
+        while address < end:
+            page = address >> PAGE_SHIFT
+            address = _clip(checks.accesses.words, combs, comb, page)
+            checks.accesses.words[_NEW + Comb.ROLE] = role | marks
+            if not _visit(machine, core, pipe, page, True):
+                return False
+            insert(checks, page, _NEW)
+    return True
+
+
+def check_element(machine: Machine, core: Core, packet_words: I64, packet: int) -> bool:
+    """The same for a scalar load or store."""
+    checks = machine.checks
+    combs, words = checks.combs.words, checks.accesses.words
+    if checks.combs.used == 0 or region_info(checks, combs[Comb.REGION], RegionInfo.CAN_RACE) == 0:
+        return True
+    in_gm, stores = region_info(checks, combs[Comb.REGION], RegionInfo.IS_GM) != 0, combs[Comb.ROLE] & Role.WRITES != 0
+    part = ISSUED if not stores else FLUSHED if in_gm else SCALAR_PIPE
+    if part == SCALAR_PIPE:
+        core.last_work[SCALAR_PIPE] = core.issued + 1
+    _begin(checks, core, core.agent + part, core.issued + 1, packet_words[packet + Packet.SITE])
+    for word in range(Comb.SIZE):
+        words[_NEW + word] = combs[word]
+    page = combs[Comb.START] >> PAGE_SHIFT
+    if checks.accesses.lacks(2 * Access.SIZE) or checks.reports.lacks(ROOM):
+        return False
+    if in_gm and not check_line(machine, core, _NEW, _SPARE):
+        return False
+    can_race_later = in_gm or stores or core.queued > 0
+    if not _visit(machine, core, SCALAR_PIPE, page, can_race_later):
+        return False
+    if can_race_later and not _extend_recent(checks, page):
+        insert(checks, page, _NEW)
+    return True
+
+
+def _begin(checks: Checks, core: Core, agent: int, stamp: int, site: int) -> None:
+    words = checks.accesses.words
+    words[_NEW + Access.AGENT], words[_NEW + Access.STAMP] = agent, stamp
+    words[_NEW + Access.SITE], words[_NEW + Access.BLOCK] = site, core.block
+
+
+def _clip(words: I64, combs: I64, comb: int, page: int) -> int:
+    """Make the runs of a comb that touch a page the new access. Returns the comb's next byte after the page."""
+    start, run, stride = combs[comb + Comb.START], combs[comb + Comb.RUN], combs[comb + Comb.STRIDE]
+    low, high, count = page << PAGE_SHIFT, (page << PAGE_SHIFT) + PAGE, 1
+    if combs[comb + Comb.COUNT] > 1:
+        first = first_run_after(combs, comb, low)
+        count = min((high - 1 - start) // stride + 1, combs[comb + Comb.COUNT]) - first
+        start += first * stride
+    following = high if start + (count - 1) * stride + run > high else start + count * stride
+    if count == 1:
+        run = min(start + run, high) - max(start, low)
+        start, stride = max(start, low), run
+    words[_NEW + Comb.START], words[_NEW + Comb.RUN] = start, run
+    words[_NEW + Comb.COUNT], words[_NEW + Comb.STRIDE] = count, stride
+    words[_NEW + Comb.REGION] = combs[comb + Comb.REGION]
+    return following
+
+
+def _extend_recent(checks: Checks, page: int) -> bool:
+    """Join a scalar access to a neighbour that differs only in its bytes, so that element loops keep lists short."""
+    words, old = checks.accesses.words, checks.pages[page]
+    start, run = words[_NEW + Comb.START], words[_NEW + Comb.RUN]
+    while old != 0 and words[old + Access.STAMP] == words[_NEW + Access.STAMP]:
+        if words[old + Access.SITE] == words[_NEW + Access.SITE] and words[old + Comb.ROLE] == words[_NEW + Comb.ROLE]:
+            low, high = words[old + Comb.START], end_of(words, old)
+            if low <= start + run and start <= high and is_same_core(words, old, _NEW):
+                words[old + Comb.START] = min(low, start)
+                words[old + Comb.RUN] = words[old + Comb.STRIDE] = max(high, start + run) - min(low, start)
+                return True
+        old = words[old + Access.NEXT]
+    return False
+
+
+def _visit(machine: Machine, core: Core, pipe: int, page: int, retires: bool) -> bool:
+    """Compare the new access with a page's list, retiring those that it or another stands in for."""
+    checks = machine.checks
+    if checks.accesses.lacks(Access.SIZE):
+        return False
+    words, clock = checks.accesses.words, pipe * checks.width
+    start, end, use = words[_NEW + Comb.START], end_of(words, _NEW), words[_NEW + Comb.ROLE] & USE
+    finished_read, finished_write = 0, 0
+    previous, old = 0, checks.pages[page]
+    while old != 0:
+        following, role = words[old + Access.NEXT], words[old + Comb.ROLE]
+        if words[old + Comb.START] >= end or end_of(words, old) <= start or role & Mark.CACHED:
+            previous, old = old, following
+            continue
+        agent, stamp = words[old + Access.AGENT], words[old + Access.STAMP]
+        resident = is_resident(machine, words, old)
+        conflicts = (role | use) & Role.WRITES != 0 and (use & _ATOMIC == 0 or use & _ATOMIC != role & _ATOMIC)
+        is_ordered = resident and _needs_no_sync(words, old)
+        if resident and not is_ordered and stamp <= core.clocks[clock + agent]:
+            is_ordered = True
+            if conflicts and checks.doubtful.used > 0 and overlap(words, _NEW, old):
+                observer = pipe if is_same_core(words, old, _NEW) else surplus.ANOTHER_CORE
+                surplus.credit(checks, machine.cores[core_of(words, old)], observer, agent % AGENTS_PER_CORE, stamp)
+        if conflicts and not is_ordered and not _conflict(machine, core, clock, page, old):
+            return False
+        if resident:
+            follows = is_ordered or (agent == words[_NEW + Access.AGENT] and stamp <= words[_NEW + Access.STAMP])
+            is_stronger = use == role & USE or use & (Role.WRITES | _ATOMIC) == Role.WRITES
+            retired = retires and follows and is_stronger and covers(words, _NEW, old)
+        else:
+            kept = finished_write if role & Role.WRITES else finished_read
+            retired = kept != 0 and words[kept + Comb.ROLE] & USE == role & USE and covers(words, kept, old)
+            if not retired and role & Role.WRITES:
+                finished_write = old
+            elif not retired:
+                finished_read = old
+        if retired:
+            remove(checks, page, previous, old)
+        else:
+            previous = old
+        old = following
+    return True
+
+
+def _needs_no_sync(words: I64, old: int) -> bool:
+    """The scalar unit orders itself, an instruction cannot race itself, and some pipes order some of their work."""
+    if words[old + Access.AGENT] == words[_NEW + Access.AGENT]:
+        in_order = (words[old + Comb.ROLE] | words[_NEW + Comb.ROLE]) & Mark.IN_ORDER != 0
+        if in_order or words[old + Access.STAMP] == words[_NEW + Access.STAMP]:
+            return True
+    return is_scalar(words, _NEW) and is_scalar(words, old) and is_same_core(words, old, _NEW)
+
+
+def _conflict(machine: Machine, core: Core, clock: int, page: int, old: int) -> bool:
+    checks = machine.checks
+    words = checks.accesses.words
+    start, stop = next_overlap(words, _NEW, old, 0)
+    if start == stop:
+        return True
+    if checks.reports.lacks(ROOM) or checks.rivals.lacks(RIVAL_SIZE):
+        return False
+    problem = Problem.UNFLUSHED_STORE if _lacks_only_a_flush(machine, core, clock, old) else Problem.RACE
+    role, old_role = words[_NEW + Comb.ROLE], words[old + Comb.ROLE]
+    in_gm = region_info(checks, words[_NEW + Comb.REGION], RegionInfo.IS_GM) != 0
+    if in_gm and role & (Role.WRITES | _ATOMIC) == Role.WRITES and old_role & _ATOMIC == 0:
+        if old_role & Role.WRITES and not is_same_core(words, old, _NEW):
+            words[old + Comb.ROLE] |= Mark.TWIN
+            words[_NEW + Comb.ROLE] |= Mark.TWIN
+        note_rival(checks, problem, _NEW, old, start, stop)
+    elif not (old_role & Mark.TWIN and role & Role.WRITES == 0 and _follows_a_twin(machine, core, clock, page, old)):
+        report_pair(checks, core, problem, words, _NEW, old, start, stop)
+    return True
+
+
+def _lacks_only_a_flush(machine: Machine, core: Core, clock: int, old: int) -> bool:
+    words = machine.checks.accesses.words
+    agent = words[old + Access.AGENT]
+    if agent % AGENTS_PER_CORE != FLUSHED or not is_resident(machine, words, old):
+        return False
+    return words[old + Access.STAMP] <= core.clocks[clock + agent - FLUSHED + ISSUED]
+
+
+def _follows_a_twin(machine: Machine, core: Core, clock: int, page: int, store: int) -> bool:
+    """A read gets the same bytes whichever of several identical stores it is ordered after."""
+    words, old = machine.checks.accesses.words, machine.checks.pages[page]
+    while old != 0:
+        if words[old + Comb.ROLE] & Mark.TWIN and is_resident(machine, words, old):
+            is_known = words[old + Access.STAMP] <= core.clocks[clock + words[old + Access.AGENT]]
+            if (is_known or _needs_no_sync(words, old)) and overlap(words, old, store):
+                return True
+        old = words[old + Access.NEXT]
+    return False

@@ -1,0 +1,78 @@
+"""The words of an instruction's packet, as formulas."""
+
+from collections.abc import Sequence
+
+from backend_sim.decode.sites import Site
+from backend_sim.decode.symbols import Term
+from backend_sim.engine.codes import Action, Packet, Role, Shape
+from backend_sim.engine.flags import first_event
+from isa_spec.footprint import Footprint, Strided, Use
+from isa_spec.formula import choose
+from isa_spec.machine import Memory, Pipe
+from isa_spec.record import Effect, Operands
+
+SYNC_ACTIONS = {
+    Effect.SET_FLAG: Action.SET_FLAG,
+    Effect.WAIT_FLAG: Action.WAIT_FLAG,
+    Effect.BARRIER: Action.BARRIER,
+    Effect.SET_CROSS: Action.SET_CROSS,
+    Effect.WAIT_CROSS: Action.WAIT_CROSS,
+    Effect.FLUSH_CACHE: Action.FLUSH_CACHE,
+}
+
+
+def packet_words(
+    site: Site, header: dict[int, Term], operands: Sequence[Term], shapes: Sequence[Term] = ()
+) -> list[Term]:
+    """`header` holds the words that the site itself does not give."""
+    words: list[Term] = [header.get(word, 0) for word in range(Packet.OPERANDS)]
+    words[Packet.SITE], words[Packet.PIPE] = site.number, site.pipe_number(site.pipe)
+    words[Packet.ACTION] = SYNC_ACTIONS.get(site.effect, Action.WORK)
+    if site.effect is Effect.BARRIER and site.pipe is Pipe.S:
+        words[Packet.ACTION] = Action.BARRIER_ALL
+    elif site.effect in (Effect.SET_FLAG, Effect.WAIT_FLAG):
+        words[Packet.FLAGS] = first_event(*(site.pipe_number(Pipe(name)) for name in site.instruction.form))
+    words += operands
+    words[Packet.SHAPES] = len(words) if shapes else 0
+    words += shapes
+    words[Packet.SIZE] = len(words)
+    return words
+
+
+def is_atomic(site: Site, footprint: Footprint) -> bool:
+    """Whether the core's atomic mode applies to a footprint."""
+    in_gm = site.regions[footprint.operand].memory is Memory.GM
+    return in_gm and Use.WRITE in footprint.use and site.effect is Effect.WORK
+
+
+def shape_words(site: Site, o: Operands, footprints: Sequence[Footprint]) -> list[Term]:
+    words: list[Term] = []
+    for footprint in footprints:
+        words += _shape(site, o, footprint, _role(site, o, footprint))
+    for spoilt in site.instruction.opcode.spoils(o):
+        if not isinstance(spoilt.span, int) or spoilt.span > 0:
+            words += _shape(site, o, spoilt, Role.SPOILS)
+    return words
+
+
+def _role(site: Site, o: Operands, footprint: Footprint) -> Term:
+    role: Term = Role.READS * (Use.READ in footprint.use) | Role.WRITES * (Use.WRITE in footprint.use)
+    if isinstance(footprint, Strided):
+        role = choose(footprint.discards_old, Role.WRITES, role)
+    if is_atomic(site, footprint):
+        role = choose(o.atomic, o.atomic * Role.ATOMIC + (Role.READS | Role.WRITES), role)
+    return role
+
+
+def _shape(site: Site, o: Operands, footprint: Footprint, role: Term) -> list[Term]:
+    region = site.regions[footprint.operand]
+    position = [operand.name for operand in site.instruction.opcode.operands].index(footprint.operand)
+    words = [0, role, region.number, position, getattr(o, footprint.operand) - region.address + footprint.offset]
+    if isinstance(footprint, Strided):
+        words += [0, footprint.run, *(number for loop in footprint.loops for number in loop)]
+    else:
+        sweep = footprint.sweep
+        words += [footprint.dtype.size, sweep.width, sweep.repeat, sweep.count, sweep.low, sweep.high]
+        words += [footprint.blk, footprint.rep]
+    words[Shape.SIZE] = len(words)
+    return words
