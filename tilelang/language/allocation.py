@@ -26,9 +26,10 @@ _C_TYPES = {
 }
 
 
-def _allocate(shape: Any, dtype: Any, memory: Memory | Unplaced) -> Tensor:
+def allocate(shape: Any, dtype: Any, memory: Memory | Unplaced, default_name: str = "tile") -> Tensor:
+    """A new buffer, named after what the statement binds it to."""
     builder, extents = current(), as_shape(shape)
-    name = builder.names.fresh(builder.next_target(f"{memory}_tile"))
+    name = builder.names.fresh(builder.next_target(default_name))
     if memory is Memory.GM:
         if not all(map(is_pure, extents)):
             raise CompileError(f"the shape of {name} may use only sizes and scalar parameters")
@@ -39,38 +40,38 @@ def _allocate(shape: Any, dtype: Any, memory: Memory | Unplaced) -> Tensor:
 
 def alloc_ub(shape: Any, dtype: Any) -> Tensor:
     """A tile in the unified buffer. Each vector core has its own."""
-    return _allocate(shape, dtype, Memory.UB)
+    return allocate(shape, dtype, Memory.UB)
 
 
 def alloc_L1(shape: Any, dtype: Any) -> Tensor:
-    return _allocate(shape, dtype, Memory.L1)
+    return allocate(shape, dtype, Memory.L1)
 
 
 def alloc_L0A(shape: Any, dtype: Any) -> Tensor:
-    return _allocate(shape, dtype, Memory.L0A)
+    return allocate(shape, dtype, Memory.L0A)
 
 
 def alloc_L0B(shape: Any, dtype: Any) -> Tensor:
-    return _allocate(shape, dtype, Memory.L0B)
+    return allocate(shape, dtype, Memory.L0B)
 
 
 def alloc_L0C(shape: Any, dtype: Any) -> Tensor:
-    return _allocate(shape, dtype, Memory.L0C)
+    return allocate(shape, dtype, Memory.L0C)
 
 
 def alloc_shared(shape: Any, dtype: Any, scope: str = "shared.dyn") -> Tensor:
     """A tile in L1 if it feeds the matrix unit, and otherwise in UB."""
-    return _allocate(shape, dtype, Memory.UB if as_dtype(dtype) is DType.BOOL else Unplaced.SHARED)
+    return allocate(shape, dtype, Memory.UB if as_dtype(dtype) is DType.BOOL else Unplaced.SHARED)
 
 
 def alloc_fragment(shape: Any, dtype: Any, scope: str = "local.fragment") -> Tensor:
     """A tile in L0A, L0B or L0C, by its place in a matrix product."""
-    return _allocate(shape, dtype, Unplaced.FRAGMENT)
+    return allocate(shape, dtype, Unplaced.FRAGMENT)
 
 
 def alloc_global(shape: Any, dtype: Any) -> Tensor:
     """An intermediate tensor in GM, which lasts for one call unless it is fused away."""
-    return _allocate(shape, dtype, Memory.GM)
+    return allocate(shape, dtype, Memory.GM)
 
 
 def alloc_var(dtype: Any, *args: Any, scope: str = "local.var", init: Any = None) -> Variable:

@@ -1,10 +1,10 @@
 """What a name holds after `name = value`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from compiler.ir.nodes import Call, Const, Expr
+from compiler.ir.nodes import Call, Const, Expr, Load
 from compiler.ir.traverse import is_pure, walk
 from tilelang.language.builder import Dialect, current
 from tilelang.language.scalars import Scalar, Variable
@@ -32,7 +32,9 @@ def freeze(value: Any, name: str) -> Any:
         case Variable(is_named=False):
             return value
         case Element():
-            return Element(value.tensor, _freeze_all(value.origin, name), _freeze(value.expr, name))
+            origin = _freeze_all(value.origin, name)
+            loaded = replace(value.expr, indices=origin) if isinstance(value.expr, Load) else value.expr
+            return Element(value.tensor, origin, _freeze(loaded, name))
         case Scalar():
             return Scalar(_freeze(value.expr, name))
         case Slice():

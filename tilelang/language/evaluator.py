@@ -10,6 +10,7 @@ from typing import Any
 from compiler.errors import CompileError
 from compiler.ir import build
 from compiler.ir.nodes import Assign, If, Store, While
+from compiler.ir.traverse import is_pure
 from tilelang.language import loops
 from tilelang.language.bindings import freeze
 from tilelang.language.builder import Instruction, Nest, current, portability
@@ -213,8 +214,11 @@ class Evaluator:
         if condition != build.FALSE:
             with self.builder.block(Nest.LOOP) as body:
                 self._block(node.body)
-            if condition == build.TRUE and not loops.can_break(body):
-                raise CompileError("this loop never ends", hint="assignment makes a new name; count with T.alloc_var")
+            if is_pure(condition) and not loops.can_break(body):
+                raise CompileError(
+                    "nothing can change this loop's condition",
+                    hint="assignment makes a new binding; for a counter, use T.alloc_var",
+                )
             self.builder.emit(While(condition, tuple(body)))
 
     def _with(self, node: ast.With) -> None:

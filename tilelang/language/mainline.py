@@ -5,14 +5,13 @@ from typing import Any
 
 from compiler.errors import CompileError
 from compiler.ir import build
-from compiler.ir.nodes import Buffer, Expr, For, Lanes, Load, Map, Parallel, Stmt, Store, Unplaced, View
-from isa_spec.machine import Memory
+from compiler.ir.nodes import Expr, For, Lanes, Load, Map, Parallel, Stmt, Store, View
 from tilelang.language import tile
 from tilelang.language.builder import Dialect, Instruction, current, dialect
 from tilelang.language.errors import CompileAttributeError
 from tilelang.language.reduce_ascend import reduction
 from tilelang.language.scalars import convert, is_scalar, static_bool, static_int
-from tilelang.language.tensors import Tensor, differ, region, require_one_dtype, show_shape
+from tilelang.language.tensors import differ, region, require_one_dtype, show_shape
 
 
 def _require_mainline(name: str, instead: str) -> None:
@@ -46,29 +45,16 @@ def atomic_add(
     return tile.atomic_add(dst, value)
 
 
-def _reduce_magnitudes(how: str, buffer: Any, out: Any, dim: int, clear: bool) -> Instruction:
-    builder, source = current(), region(buffer, "buffer")
-    memory = Memory.GM if dialect() is Dialect.WHOLE_TENSOR else Unplaced.FRAGMENT
-    if memory is not Memory.GM and any(build.constant(extent) is None for extent in source.extents):
-        raise CompileError("this reduction needs a source of constant shape")
-    name = builder.names.fresh(f"{source.buffer.name}_abs")
-    magnitudes = Tensor(Buffer(name, source.buffer.dtype, source.extents, memory, loc=builder.loc))
-    return Instruction(
-        Map(magnitudes.view, build.call("abs", Lanes(source))),
-        reduction(how, magnitudes, out, dim, static_bool(clear, "clear")),
-    )
-
-
 def reduce_absmax(buffer: Any, out: Any, dim: int = -1, clear: bool = True) -> Instruction:
     """The largest magnitude along `dim`."""
     _require_mainline("reduce_absmax", "T.tile.abs and T.reduce_max")
-    return _reduce_magnitudes("max", buffer, out, dim, clear)
+    return reduction("max", buffer, out, dim, static_bool(clear, "clear"), magnitudes=True)
 
 
 def reduce_abssum(buffer: Any, out: Any, dim: int = -1) -> Instruction:
     """The sum of magnitudes along `dim`."""
     _require_mainline("reduce_abssum", "T.tile.abs and T.reduce_sum")
-    return _reduce_magnitudes("add", buffer, out, dim, clear=True)
+    return reduction("add", buffer, out, dim, clear=True, magnitudes=True)
 
 
 def cumsum(src: Any, dst: Any = None, dim: int = 0, reverse: bool = False) -> Instruction:

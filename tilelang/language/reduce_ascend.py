@@ -8,12 +8,14 @@ from typing import Any
 from compiler.errors import CompileError
 from compiler.ir import build
 from compiler.ir.arithmetic import product
-from compiler.ir.nodes import Expr, Stmt, View
+from compiler.ir.nodes import Expr, Lanes, Map, Unplaced, View
 from compiler.operations.reduce import REDUCE
 from isa_spec.dtypes import DType
+from isa_spec.machine import Memory
+from tilelang.language.allocation import allocate
 from tilelang.language.builder import Dialect, Instruction, dialect, portability
 from tilelang.language.errors import CompileTypeError
-from tilelang.language.scalars import describe, index, static_bool, static_int
+from tilelang.language.scalars import describe, from_index, index, static_bool, static_int
 from tilelang.language.tensors import (
     Slice,
     differ,
@@ -37,21 +39,21 @@ def reduce_sum(
 
     `real_shape=[m, n]` takes only the top-left corner. Both options may be given by position, in either order.
     """
-    return Instruction(reduction("add", buffer, out, dim, *_options(args, clear, real_shape)))
+    return reduction("add", buffer, out, dim, *_options(args, clear, real_shape))
 
 
 def reduce_max(
     buffer: Any, out: Any, dim: int = -1, *args: Any, clear: bool = _UNSET, real_shape: Any = None
 ) -> Instruction:
     """As `reduce_sum`, for the maximum."""
-    return Instruction(reduction("max", buffer, out, dim, *_options(args, clear, real_shape)))
+    return reduction("max", buffer, out, dim, *_options(args, clear, real_shape))
 
 
 def reduce_min(
     buffer: Any, out: Any, dim: int = -1, *args: Any, clear: bool = _UNSET, real_shape: Any = None
 ) -> Instruction:
     """As `reduce_sum`, for the minimum."""
-    return Instruction(reduction("min", buffer, out, dim, *_options(args, clear, real_shape)))
+    return reduction("min", buffer, out, dim, *_options(args, clear, real_shape))
 
 
 def _options(positional: Sequence[Any], clear: Any, real_shape: Any) -> tuple[bool, Any]:
@@ -71,9 +73,12 @@ def _options(positional: Sequence[Any], clear: Any, real_shape: Any) -> tuple[bo
     return not clears or static_bool(clears[0], "clear"), shapes[0] if shapes else None
 
 
-def reduction(how: str, buffer: Any, out: Any, dim: Any, clear: bool, real_shape: Any = None) -> Stmt:
+def reduction(
+    how: str, buffer: Any, out: Any, dim: Any, clear: bool, real_shape: Any = None, magnitudes: bool = False
+) -> Instruction:
     physical, target = region(buffer, "buffer"), region(out, "out")
-    require_one_dtype(physical, target)
+    if dialect() is Dialect.ASCEND:
+        require_one_dtype(physical, target)
     axis = _axis(physical, static_int(dim, "dim"))
     source = physical if real_shape is None else _corner(physical, real_shape)
     kept = source.extents[:axis] + source.extents[axis + 1 :]
@@ -89,7 +94,17 @@ def reduction(how: str, buffer: Any, out: Any, dim: Any, clear: bool, real_shape
     if how == "add" and source.buffer.dtype is DType.F16:
         if axis < len(source.extents) - 1 or exceeds(source.extents[-1], build.expr(_LONGEST_HALF_SUM)):
             portability(f"a card sums float16 wrongly down columns, and along rows of over {_LONGEST_HALF_SUM}")
-    return REDUCE(src=source, dst=target, axis=axis, how=how, accumulate=not clear)
+    terms = build.cast(Lanes(source), target.buffer.dtype)
+    staging = []
+    if magnitudes or terms != Lanes(source):
+        source = _temporary_like(source, terms.type)
+        staging.append(Map(source, build.call("abs", terms) if magnitudes else terms))
+    return Instruction(*staging, REDUCE(src=source, dst=target, axis=axis, how=how, accumulate=not clear))
+
+
+def _temporary_like(source: View, dtype: DType) -> View:
+    memory = Memory.GM if dialect() is Dialect.WHOLE_TENSOR else Unplaced.FRAGMENT
+    return allocate(list(map(from_index, source.extents)), dtype, memory, f"{source.buffer.name}_terms").view
 
 
 def _axis(source: View, dim: int) -> int:

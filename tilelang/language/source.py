@@ -3,10 +3,12 @@
 import ast
 import builtins
 import inspect
+import linecache
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from tokenize import TokenError
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -44,12 +46,13 @@ def read_source(function: Any) -> Source:
 def _parse(function: FunctionType) -> ast.FunctionDef:
     code = function.__code__
     where = Location(code.co_filename, code.co_firstlineno)
+    linecache.checkcache(where.file)
     try:
-        lines, first_line = inspect.getsourcelines(code)
+        lines = inspect.getblock(linecache.getlines(where.file, function.__globals__)[where.line - 1 :])
         indented = lines[0][0].isspace()
         # Dedenting would fail on comments and strings that start further left than the def.
         module = ast.parse("if True:\n" * indented + "".join(lines))
-    except (OSError, SyntaxError, IndexError):
+    except (SyntaxError, IndexError, TokenError):
         raise CompileError(
             f"the source of {function.__name__} cannot be read",
             where,
@@ -62,7 +65,7 @@ def _parse(function: FunctionType) -> ast.FunctionDef:
             where,
             hint="a kernel cannot be a lambda or a coroutine; if the file has changed, import it again",
         )
-    return ast.increment_lineno(tree, first_line - 1 - indented)
+    return ast.increment_lineno(tree, where.line - 1 - indented)
 
 
 def _closure(function: FunctionType) -> dict[str, Any]:
