@@ -7,12 +7,11 @@ from typing import Annotated, Any
 
 import typer
 
-from isa_spec.listing import Location
 from tilelang.engine.settings import Checks
 from tilelang.errors import ArgumentError
+from tilelang.runtime.options import checked_run_options
 
 _COMPILING, _RUNNING, _DEBUGGING = "Compiling", "Running", "Debugging"
-_LARGEST = (1 << 63) - 1
 
 
 class L2(StrEnum):
@@ -46,8 +45,6 @@ OptLevel = Annotated[
         "-O",
         "--opt-level",
         panel=_COMPILING,
-        min=0,
-        max=2,
         metavar="0|1|2",
         help="0: the plainest lowering. 1 (default): keep the author's choices. 2: overrule them.",
     ),
@@ -81,9 +78,7 @@ L2State = Annotated[
 ]
 Schedule = Annotated[
     int | None,
-    _option(
-        "--schedule", panel=_DEBUGGING, min=0, max=_LARGEST, metavar="SEED", help="Run another legal interleaving."
-    ),
+    _option("--schedule", panel=_DEBUGGING, metavar="SEED", help="Run another legal interleaving."),
 ]
 Breaks = Annotated[
     list[str] | None,
@@ -95,8 +90,6 @@ Budget = Annotated[
     _option(
         "--instruction-budget",
         panel=_DEBUGGING,
-        min=1,
-        max=_LARGEST,
         metavar="N",
         help="The instructions that one core may run for one block before it counts as hung.",
     ),
@@ -116,20 +109,8 @@ def run_options(
     l2: L2, schedule: int | None, breaks: list[str] | None, trap_nan: bool, budget: int | None
 ) -> dict[str, Any]:
     """The fields of `RunOptions` that the command line sets."""
-    return {
-        "warm_l2": l2 is L2.WARM,
-        "schedule": schedule,
-        "breakpoints": tuple(map(_breakpoint, breaks or ())),
-        "trap_nan": trap_nan,
-        **({} if budget is None else {"instruction_budget": budget}),
-    }
-
-
-def _breakpoint(text: str) -> int | Location:
-    file, _, line = text.rpartition(":")
-    if not (line.isascii() and line.isdigit()):
-        raise ArgumentError(f"--break takes LINE or FILE:LINE, not {text!r}")
-    return Location(file, int(line)) if file else int(line)
+    chosen = {"warm_l2": l2 is L2.WARM, "schedule": schedule, "breakpoints": breaks or (), "trap_nan": trap_nan}
+    return checked_run_options(chosen if budget is None else chosen | {"instruction_budget": budget})
 
 
 def pairs(option: str, texts: Iterable[str] | None, form: str) -> dict[str, str]:

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from backend_sim import Finding, KernelFault, Result, RunOptions, Simulator
 from isa_spec.assembler import format_listing
-from isa_spec.errors import unknown
 from isa_spec.listing import Listing, Role, Tensor
 from isa_spec.platform import Platform
 from tilelang import clock, npu, supervisor
 from tilelang.engine.settings import Checks, checks_named
-from tilelang.errors import ArgumentError
 from tilelang.runtime import limits, tensors
 from tilelang.runtime.findings import enforce
+from tilelang.runtime.options import checked_run_options
 from tilelang.runtime.params import KernelParam
 from tilelang.runtime.profile import Profile
 from tilelang.runtime.signature import Binding, Signature
@@ -27,8 +26,6 @@ if TYPE_CHECKING:
     from tilelang.engine.driver import Source
     from tilelang.language import PrimFunc
     from tilelang.profiler import Profiler
-
-_CHOOSABLE = tuple(option.name for option in fields(RunOptions) if option.name not in ("checks", "timing"))
 
 
 @dataclass(frozen=True)
@@ -82,11 +79,11 @@ class JITKernel:
 
     def with_options(self, *, checks: str | None = None, **options: Any) -> JITKernel:
         """The same listing, to be run in another way. The keywords are `checks` and the fields of `RunOptions`."""
-        for name in options.keys() - _CHOOSABLE:
-            raise ArgumentError(unknown("option", name, _CHOOSABLE))
         twin = copy.copy(self)
         twin.checks = self.checks if checks is None else checks_named(checks)
-        twin.run_options = replace(self.run_options, checks=twin.checks is not Checks.OFF, **_checked(options))
+        twin.run_options = replace(
+            self.run_options, checks=twin.checks is not Checks.OFF, **checked_run_options(options)
+        )
         twin.findings, twin._simulator = [], self._simulator
         return twin
 
@@ -208,14 +205,3 @@ class JITKernel:
     @property
     def ref_latency(self) -> float | None:
         return self.tuned.ref_latency if self.tuned else None
-
-
-def _checked(options: dict[str, Any]) -> dict[str, Any]:
-    for name, least in (("schedule", 0), ("instruction_budget", 1)):
-        value = options.get(name, least)
-        if not (isinstance(value, int) and least <= value < 1 << 63) and (name, value) != ("schedule", None):
-            raise ArgumentError(f"{name} must be an integer from {least} to 2**63 - 1, not {value!r}")
-    if "breakpoints" in options:
-        lines = options["breakpoints"]
-        options["breakpoints"] = tuple(lines) if isinstance(lines, list | tuple | set) else (lines,)
-    return options
