@@ -51,12 +51,13 @@ def _freeze_all(indices: tuple[Expr, ...], name: str) -> tuple[Expr, ...]:
 
 
 def _freeze(value: Expr, name: str) -> Expr:
-    return value if is_pure(value) and _may_inline(value) else current().snapshot(name, value)
+    if is_pure(value) and (current().dialect is Dialect.WHOLE_TENSOR or _is_small(value)):
+        return value  # outside a launch there are no variables
+    if isinstance(value, Call) and value.dtype.is_int and value.function in ("add", "sub", "mul"):
+        if any(isinstance(arg, Const) for arg in value.args):  # so that `lo:hi` has extent 64 after `hi = lo + 64`
+            return replace(value, args=tuple(_freeze(arg, name) for arg in value.args))
+    return current().snapshot(name, value)
 
 
-def _may_inline(value: Expr) -> bool:
-    if current().dialect is Dialect.WHOLE_TENSOR or not isinstance(value, Call):
-        return True  # the host has no variables
-    if value.function in ("add", "sub", "mul") and any(isinstance(arg, Const) for arg in value.args):
-        return True  # so that `lo:hi` has a constant extent after `hi = lo + 64`
+def _is_small(value: Expr) -> bool:
     return next(islice(walk(value), _LARGEST_INLINED, None), None) is None

@@ -24,7 +24,13 @@ class Source:
     function: FunctionType
     tree: ast.FunctionDef
     """With the file's own line numbers, and with expressions ready for `expressions.evaluate`."""
-    free_names: Mapping[str, Any]
+    captured: dict[str, Any]
+    """The values that its free names had when it was decorated."""
+
+    @property
+    def free_names(self) -> Mapping[str, Any]:
+        """Names that had no value then, such as a macro's own, are looked up now."""
+        return ChainMap(self.captured, _closure(self.function), self.function.__globals__)
 
     def location(self, node: ast.stmt | ast.expr | ast.arg) -> Location:
         return Location(self.function.__code__.co_filename, node.lineno)
@@ -40,7 +46,7 @@ def read_source(function: Any) -> Source:
     around: ChainMap[str, Any] = ChainMap(_closure(function), *_enclosing_locals(function.__code__))
     around.maps += [function.__globals__, vars(builtins)]
     captured = {name: around[name] for name in mentioned if name in around}
-    return Source(function, with_hooks(tree), ChainMap(captured, function.__globals__))
+    return Source(function, with_hooks(tree), captured)
 
 
 def _parse(function: FunctionType) -> ast.FunctionDef:
