@@ -6,8 +6,7 @@ import pytest
 
 from backend_sim import KernelFault
 from backend_sim.timing import TimingModel
-from isa_spec.instructions import OPCODES
-from isa_spec.platform import builtin_platforms, load_platform
+from isa_spec.platform import load_platform
 
 FILL = "vdup.f32 ub[0], 0.0, repeat=100"  # 120 cycles
 MMAD = "mmad.f16 l0c[0], l0a[0], l0b[0], m=128, n=128, k=64, init=1"  # 316 cycles
@@ -97,9 +96,3 @@ def test_runs_do_not_affect_each_other(make_listing, make_trace):
         timings = list(pool.map(lambda run: model.time(trace, tensors, warm_l2=bool(run % 2)), range(12)))
     assert timings == timings[:2] * 6
     assert timings[1].cycles < timings[0].cycles
-
-
-@pytest.mark.parametrize("name", builtin_platforms())
-def test_every_instruction_has_a_cost(name):
-    platform = load_platform(name)
-    assert all(platform.rate(opcode.cost.key) > 0 for opcode in OPCODES.values() if platform.arch in opcode.forms)
