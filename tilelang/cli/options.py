@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from isa_spec.errors import unknown
 from tilelang.engine.settings import Checks
 from tilelang.errors import ArgumentError
 from tilelang.runtime.options import checked_run_options
@@ -100,9 +101,20 @@ def compile_settings(
     platform: str | None, opt_level: int | None, disable_passes: list[str] | None, checks: Checks | None
 ) -> dict[str, Any]:
     """The keywords of `tilelang.compile` that the command line sets."""
-    passes = [name.strip() for names in disable_passes or () for name in names.split(",")] or None
+    passes = [_disablable(name.strip()) for names in disable_passes or () for name in names.split(",")] or None
     chosen = {"platform": platform, "opt_level": opt_level, "disable_passes": passes, "checks": checks}
     return {keyword: value for keyword, value in chosen.items() if value is not None}
+
+
+def _disablable(name: str) -> str:
+    """The compiler would refuse a wrong name too, but as the kernel's fault and not the call's."""
+    from compiler.pipeline import PIPELINE  # slow to import
+
+    choices = [step.name for step in PIPELINE if step.when_disabled is not None]
+    if name not in choices:
+        known = any(step.name == name for step in PIPELINE)
+        raise ArgumentError(f"the pass {name} cannot be disabled" if known else unknown("pass", name, choices))
+    return name
 
 
 def run_options(

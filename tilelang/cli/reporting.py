@@ -8,6 +8,7 @@ import sys
 import sysconfig
 import textwrap
 import traceback
+from bdb import BdbQuit
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from enum import IntEnum
@@ -70,7 +71,7 @@ def reporting(as_json: bool) -> Iterator[Report]:
             yield report
         except (typer.Exit, BrokenPipeError):
             raise
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, BdbQuit):
             report.fail("interrupted", Status.INTERRUPTED)
         except Exception as error:
             if os.environ.get("TL_TRACEBACK", "0") not in ("", "0"):

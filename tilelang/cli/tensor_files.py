@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -82,17 +82,15 @@ def _read_safetensors(path: Path) -> dict[str, np.ndarray]:
         entries = safetensors.deserialize(path.read_bytes())
     except safetensors.SafetensorError as error:
         raise ArgumentError(f"{path} cannot be read: {error}") from None
-    return {
-        name: np.frombuffer(entry["data"], _safetensors_dtype(path, entry["dtype"])).reshape(entry["shape"])
-        for name, entry in entries
-    }
+    return {name: _safetensors_array(entry) for name, entry in entries}
 
 
-def _safetensors_dtype(path: Path, code: str) -> np.dtype:
+def _safetensors_array(entry: Mapping[str, Any]) -> np.ndarray:
     try:
-        return np.dtype("<f8") if code == "F64" else dtype_named(code.lower().removeprefix("f8_")).numpy
-    except ValueError:
-        raise ArgumentError(f"{path} holds a tensor of type {code}, which no kernel takes") from None
+        dtype = dtype_named(entry["dtype"].lower().removeprefix("f8_")).numpy
+    except ValueError:  # no kernel takes this type, which matters only if the tensor is asked for
+        return np.empty(0, [(entry["dtype"], "V1")])
+    return np.frombuffer(entry["data"], dtype).reshape(entry["shape"])
 
 
 def _read_raw(path: Path, name: str, dtype: DType) -> np.ndarray:
@@ -110,7 +108,8 @@ def as_declared(array: np.ndarray, path: Path, name: str, dtype: DType) -> np.nd
         array = array.view(dtype.numpy)
     native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
     if native != dtype.numpy:
-        raise ArgumentError(f"{name} must have dtype {dtype.long_name}, but {path} holds {native}")
+        held = ", ".join(native.names) if native.names else native
+        raise ArgumentError(f"{name} must have dtype {dtype.long_name}, but {path} holds {held}")
     return np.array(array, native, order="C")
 
 

@@ -180,8 +180,7 @@ def _scalar_value(name: str, dtype: DType, value: Any) -> int | float:
         if not isinstance(value, numbers.Real):
             raise ArgumentError(f"{name} must be a number ({dtype.long_name}), not {type(value).__name__}")
     if dtype.is_float:
-        with np.errstate(over="ignore"):
-            return float(dtype.numpy.type(float(value)))
+        return float(value)
     low, high = dtype.int_range
     if not low <= value <= high or value != int(value):
         raise ArgumentError(f"{name} must be an integer from {low} to {high} ({dtype.long_name}), not {value}")

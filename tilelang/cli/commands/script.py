@@ -7,6 +7,7 @@ import runpy
 import sys
 import threading
 import traceback
+from bdb import BdbQuit
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
@@ -82,6 +83,8 @@ def _run_as_main(script: Path, arguments: list[str]) -> int:
             return stop.code or 0
         print(stop.code, file=sys.stderr)
         return 1
+    except BdbQuit:
+        raise
     except Exception as error:
         return _report_failure(error)
     return 0
