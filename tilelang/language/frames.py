@@ -65,8 +65,8 @@ def _launch_body(inside: Dialect) -> Iterator[list[Stmt]]:
 
 def _ascend_kernel(blocks: Any, threads: int | None) -> Frame:
     def steps(names: Sequence[str]) -> Iterator[Any]:
-        if names and len(names) != (1 if threads else 2):
-            raise CompileError("T.Kernel yields (cid, vid), or cid alone if threads is given")
+        if threads and len(names) > 1:
+            raise CompileError("with threads, T.Kernel yields cid alone")
         builder = current()
         cid, vid = builder.variable(name_at(names, 0, "cid")), builder.variable(name_at(names, 1, "vid"))
         with _launch_body(Dialect.ASCEND) as body:

@@ -13,6 +13,7 @@ from compiler.ir.traverse import blocks_of, is_pure, statements, uses
 from tilelang.language import functions
 from tilelang.language.builder import Dialect, Instruction, Nest, current, dialect, portability
 from tilelang.language.constructs import Loop, name_at, one_or_all
+from tilelang.language.element_atomics import gather_adds
 from tilelang.language.errors import CompileTypeError
 from tilelang.language.scalars import Scalar, index, is_run_time, static_int, truth
 
@@ -127,7 +128,8 @@ def Parallel(*extents: Any, coalesced_width: int | None = None) -> Loop:
         axes = _axes(names, [_fixed(extent, "extent") for extent in extents])
         with current().block(Nest.PARALLEL) as body:
             yield one_or_all([Scalar(var) for var in axes])
-        current().emit(_parallel(axes, tuple(body)))
+        inside, after = gather_adds(axes, body)
+        current().emit(_parallel(axes, inside), *after)
 
     return Loop(steps)
 

@@ -8,6 +8,7 @@ from compiler.ir import build
 from compiler.ir.nodes import Expr, For, Lanes, Load, Map, Parallel, Stmt, Store, View
 from tilelang.language import tile
 from tilelang.language.builder import Dialect, Instruction, current, dialect
+from tilelang.language.element_atomics import add_element
 from tilelang.language.errors import CompileAttributeError
 from tilelang.language.reduce_ascend import reduction
 from tilelang.language.scalars import convert, is_scalar, static_bool, static_int
@@ -35,14 +36,11 @@ def clear(buffer: Any) -> Instruction:
 def atomic_add(
     dst: Any, value: Any, memory_order: str | None = None, return_prev: bool = False, use_tma: bool = False
 ) -> Instruction:
-    """Add a tile into GM, atomically for each element."""
+    """Add a tile into GM, atomically for each element, or in a `T.Parallel` add a scalar to an element."""
     _require_mainline("atomic_add", "T.tile.atomic_add")
-    if return_prev or is_scalar(value):
-        raise CompileError(
-            "T.atomic_add of one element is thread-level code, which is not supported",
-            hint="add a whole tile: T.atomic_add(C[row, column], tile)",
-        )
-    return tile.atomic_add(dst, value)
+    if return_prev:
+        raise CompileError("return_prev is for thread-level code, which is not supported")
+    return add_element(dst, value) if is_scalar(value) else tile.atomic_add(dst, value)
 
 
 def reduce_absmax(buffer: Any, out: Any, dim: int = -1, clear: bool = True) -> Instruction:
