@@ -1,0 +1,119 @@
+"""Seeded properties that hold the engine and the records to each other."""
+
+import itertools
+import operator
+
+import numpy as np
+import pytest
+
+from backend_sim.decode.emitter import Emitter
+from backend_sim.decode.symbols import bounds_of
+from backend_sim.engine.arithmetic import compute
+from backend_sim.engine.codes import WORDS_PER_OP, Op
+from isa_spec.footprint import Use
+from isa_spec.formula import choose, maximum, minimum
+from isa_spec.instructions import OPCODES
+from isa_spec.machine import Arch, Core, Memory, Pipe
+from isa_spec.numerics import bits_float, float_bits
+from isa_spec.printer import format_instruction
+from isa_spec.record import INITIAL_STATE, Effect, Kind
+from isa_spec.spelling import spell_mnemonic
+
+WORK = [opcode for opcode in OPCODES.values() if opcode.effect is Effect.WORK]
+INTS = [0, 1, -1, 7, -7, 4, -4, 63, 64, 0x7C01, 0x83FF, 2**31, -(2**63), 2**63 - 1, 2**60 + 2**36 + 1, 2**24 + 1]
+FLOATS = [0, -0.0, 0.5, -0.5, 1.5, 2.5, -3.3, 1e-42, 3e-8, 6.1e-5, 65519.9, 65520, 261, 1e19, -np.inf, np.nan]
+MOST_BYTES = 60_000
+
+
+def fitting(draw, rng, opcode, arch):
+    forms = opcode.forms[arch]
+    while (drawn := draw(rng, opcode, forms[rng.integers(len(forms))], arch)).end() > MOST_BYTES:
+        pass
+    return drawn
+
+
+@pytest.mark.parametrize("opcode", WORK, ids=repr)
+def test_an_instruction_keeps_to_its_declared_footprint(opcode, draw):
+    """It changes only bytes that it declares written, and its result depends on none that it leaves out."""
+    rng = np.random.default_rng(1)
+    for arch in [arch for arch in opcode.forms if opcode.forms[arch]] * 3:
+        drawn = fitting(draw, rng, opcode, arch)
+        o, written, used = drawn.o, drawn.bytes_used(Use.WRITE), drawn.bytes_used(Use.UPDATE)
+        footprints = opcode.footprints(o)
+        if not used:
+            continue
+        before = {memory: rng.integers(0, 60, drawn.end(), np.uint8) for memory in Memory}
+        runs = [
+            {memory: data.copy() for memory, data in before.items()},
+            {memory: ~data for memory, data in before.items()},
+        ]
+        for memory, byte in used:
+            runs[1][memory][byte] = before[memory][byte]
+        for memories in runs:
+            with np.errstate(all="ignore"):
+                opcode.meaning(
+                    o, *(each.view(memories[drawn.memory_of(each)], getattr(o, each.operand)) for each in footprints)
+                )
+        changed = {
+            (memory, byte) for memory in Memory for byte in np.flatnonzero(runs[0][memory] != before[memory]).tolist()
+        }
+        assert changed <= written
+        assert all(runs[0][memory][byte] == runs[1][memory][byte] for memory, byte in written)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_two_unordered_instructions_race_exactly_when_their_bytes_conflict(native_kernel, draw, seed):
+    rng, verdicts = np.random.default_rng(seed), []
+    opcodes = [opcode for opcode in WORK if Core.VECTOR in opcode.cores and opcode.forms.get(Arch.A2)]
+    opcodes = [opcode for opcode in opcodes if opcode.pipe is not Pipe.MTE3 or seed % 2]
+    while len(verdicts) < 40:
+        pair = [fitting(draw, rng, opcodes[rng.integers(len(opcodes))], Arch.A2) for _ in range(2)]
+        if pair[0].opcode.pipe is pair[1].opcode.pipe is Pipe.MTE3:
+            continue  # their stores could be identical
+        body = "\n".join(f"{drawn.mask()}\n{format_instruction(drawn.instruction())}" for drawn in pair)
+        run = native_kernel(body, tensors=f".tensor X input u8[{MOST_BYTES}]").run(timing=False)
+        verdicts.append(pair[0].conflicts_with(pair[1]))
+        assert ("race" in run.kinds) == verdicts[-1], body
+    assert 5 < sum(verdicts) < 35
+
+
+@pytest.mark.parametrize("opcode", [opcode for opcode in OPCODES.values() if opcode.effect is Effect.COMPUTE], ids=repr)
+def test_the_scalar_unit_computes_what_the_record_means(kernel, opcode):
+    sources = opcode.operands[1:]
+    pools = [[float_bits(x) for x in FLOATS] if operand.kind is Kind.FLOAT else INTS for operand in sources]
+    cases = list(itertools.product(*pools))[:: 37 if len(sources) > 2 else 1]
+    forms = opcode.forms[Arch.A2]
+    loads = "\n".join(f"ld.i64 r{2 + n}, X[r0+{8 * n}]" for n in range(len(sources)))
+    registers = ", ".join(f"r{2 + n}" for n in range(len(sources)))
+    steps = (f"{spell_mnemonic(opcode, form)} r9, {registers}\nst.i64 Y[r1], r9\nadd r1, r1, 8" for form in forms)
+    body = "\n".join(
+        ["next:", loads, *steps, f"add r0, r0, {8 * len(sources)}", f"branch.lt r0, {8 * np.size(cases)}, next"]
+    )
+    tensors = f".tensor X input i64[{np.size(cases)}]\n.tensor Y output i64[{len(cases) * len(forms)}]"
+    run = kernel(body, tensors=tensors).run(X=np.array(cases, np.int64), checks=False, timing=False)
+    for got, (case, form) in zip(run["Y"].tolist(), itertools.product(cases, forms), strict=True):
+        expected = opcode.meaning(opcode.bind(Arch.A2, form, [None, *case], INITIAL_STATE))
+        both_nan = (
+            opcode.mnemonic.startswith(("f", "widen")) and np.isnan([bits_float(got), bits_float(expected)]).all()
+        )
+        assert got == expected or both_nan, (form, case)
+
+
+def test_folding_by_bounds_never_changes_a_formula():
+    rng = np.random.default_rng(2)
+    functions = [operator.add, operator.sub, operator.mul, operator.lt, operator.ge, operator.and_, minimum, maximum]
+    functions += [lambda a, b: a // 8, lambda a, b: a % 6, lambda a, b: a >> 2, lambda a, b: choose(a, b, a + 3)]
+    for _ in range(300):
+        out = Emitter(["x", "y"])
+        x, y = int(rng.integers(-20, 21)), int(rng.integers(0, 256))
+        terms = [(out.read("x", (-20, 20)), x), (out.read("y", (0, 255)), y), (0, 0), (1, 1), (32, 32), (-5, -5)]
+        for _ in range(6):
+            function, a, b = functions[rng.integers(len(functions))], terms[rng.integers(len(terms))], terms[-1]
+            a, b = (a, b) if rng.integers(2) else (b, a)
+            terms.append((function(a[0], b[0]), function(a[1], b[1])))
+        term, expected = terms[-1]
+        slot = out.place(term)
+        slots = [x, y, *out.initial[2:]]
+        for op, d, a, b, c in np.reshape(out.code, (-1, WORDS_PER_OP)).tolist():
+            slots[d] = slots[a if slots[c] else b] if op == Op.SELECT else compute(op, slots[a], slots[b])
+        assert slots[slot] == expected and bounds_of(term)[0] <= expected <= bounds_of(term)[1]
