@@ -1,8 +1,9 @@
 """Where buffers live and which cores run what, in a launch that does not say so yet."""
 
+from compiler.analysis.taint import tainted_by
 from compiler.interpreter.core import CoreState
-from compiler.ir.nodes import Buffer, Instr, Launch, Op, Parallel, Stmt, Unplaced, Var
-from compiler.ir.traverse import assigned_in, buffers_in, find, operands_of, statements, uses
+from compiler.ir.nodes import Buffer, Instr, Launch, Node, Op, Parallel, Stmt, Unplaced
+from compiler.ir.traverse import buffers_in, find, operands_of, statements
 from compiler.operations.copy import COPY
 from compiler.operations.matrix import GEMM, MMA
 from isa_spec.machine import Core, Memory
@@ -51,15 +52,10 @@ def side_before(core: CoreState, launch: Launch, flag: Stmt) -> Core:
     return side
 
 
-def vector_variables(core: CoreState, launch: Launch) -> set[Var]:
+def vector_variables(core: CoreState, launch: Launch) -> set[Node]:
     """What only the vector cores know: their index, and whatever follows from it or from UB.
 
     `combine` gives a store to GM to the cube core, unless it needs one of these.
     """
-    known, before = {launch.sub_block}, 0
-    while len(known) > before:
-        before = len(known)
-        for stmt in statements(launch.body):
-            if Core.VECTOR in owners_of(core, stmt) or any(uses(operand, known) for operand in operands_of(stmt)):
-                known |= assigned_in([stmt])
-    return known
+    in_ub = [buffer for buffer in buffers_in(launch) if core.memory_of(buffer) is Memory.UB]
+    return tainted_by(launch.body, [launch.sub_block, *in_ub])
