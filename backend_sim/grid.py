@@ -78,7 +78,7 @@ class HostCore:
         self.line_to_leave: Location | None = None
         """The debugger steps on until the core is at another."""
         self._tensors = grid.arguments.tensors
-        self.memories = {memory: _aligned(size) for memory, size in self.program.body.extents.items()}
+        self.memories = {memory: aligned_bytes(size) for memory, size in self.program.body.extents.items()}
         self._bases = {memory: array.ctypes.data for memory, array in self.memories.items()}
         registers = self.program.registers.copy()
         for name, value in (grid.slot_values | self._bases | {Named(SUB_BLOCK): self.sub_block}).items():
@@ -159,7 +159,7 @@ class HostCore:
         return [events[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
 
-def _aligned(size: int) -> np.ndarray:
+def aligned_bytes(size: int) -> np.ndarray:
     size = round_up(size, _HOST_ALIGNMENT)
     spare = np.empty(size + _HOST_ALIGNMENT, np.uint8)
     start = -spare.ctypes.data % _HOST_ALIGNMENT

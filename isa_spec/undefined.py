@@ -53,19 +53,17 @@ class LaneTags:
 
 
 class Flow(Enum):
-    """The two commonest ways to spread, which need no function."""
+    """The commonest ways to spread, which need no function and run natively."""
 
     MOVE = auto()
     """It only copies bytes or writes constants, so its own meaning moves the tags."""
     LANES = auto()
-    """Lane k of its result depends on lane k of all that it reads, and on nothing else."""
+    """Lane k of its first footprint depends on lane k of all that it reads, and on nothing else."""
+    REDUCE = auto()
+    """Its first footprint has a run for each repeat of its second, which combines that repeat's lanes."""
 
 
 Spread: TypeAlias = Flow | Callable[..., None]
-
-
-def reduce_repeats(o: Any, dst: np.ndarray, a: LaneTags) -> None:
-    dst[:] = mingled(a.by_repeat(0).max(1), a.by_repeat(0xFF).min(1))[:, None]
 
 
 def compare_lanes(o: Any, dst: np.ndarray, *sources: LaneTags) -> None:

@@ -1,5 +1,5 @@
 """Hazards and notes, found by happens-before and never by simulated time. `docs/findings.md` has the rules.
 
-`clocks`, `combs`, `races`, `shadow`, `surplus` and `reports` run inside the engine. `layout` sets them up,
-`spread` follows undefined bytes through an instruction, and `explain` words what they found.
+Three modules run on the host: `layout` sets the checks up, `spread` follows undefined bytes where no native
+path does, and `explain` words what was found. The others run inside the engine.
 """

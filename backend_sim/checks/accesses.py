@@ -9,6 +9,8 @@ from backend_sim.native import I64
 
 PAGE_SHIFT = 11
 PAGE = 1 << PAGE_SHIFT
+LARGE_PAGE = 8 * PAGE
+"""For the cube's memories, where accesses are long. It uses the list of the first page in it."""
 
 
 class Access:

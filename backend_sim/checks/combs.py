@@ -25,7 +25,9 @@ class RegionInfo:
     """The tag of its padding."""
     HOST_OFFSET = 4
     """Of a tensor: its host address less its tracked address."""
-    SIZE = 5
+    PAGE = 5
+    """The size of the pages by which its accesses are listed."""
+    SIZE = 6
 
 
 def region_info(checks: Checks, region: int, word: int) -> int:
@@ -157,12 +159,12 @@ def _add_lanes(combs: Pool, words: I64, shape: int, start: int) -> None:
     low, high = words[shape + Shape.LOW], words[shape + Shape.HIGH]
     stop = 0
     while stop < width:
-        first = _next_lane(low, high, stop, width)
-        stop = _next_lane(~low, ~high, first, width)
+        first = next_lane(low, high, stop, width)
+        stop = next_lane(~low, ~high, first, width)
         _add_lane_run(combs, words, shape, start, first, stop, words[shape + Shape.REPEAT])
 
 
-def _next_lane(low: int, high: int, lane: int, width: int) -> int:
+def next_lane(low: int, high: int, lane: int, width: int) -> int:
     """The first lane from `lane` on whose bit is set, or `width`."""
     while lane < width:
         rest = logical_shift_right(high if lane & 64 else low, lane & 63)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from backend_sim.arguments import Arguments
-from backend_sim.checks.accesses import PAGE, PAGE_SHIFT, Access
+from backend_sim.checks.accesses import LARGE_PAGE, PAGE, PAGE_SHIFT, Access
 from backend_sim.checks.clocks import AGENTS_PER_CORE
 from backend_sim.checks.combs import Comb, RegionInfo
 from backend_sim.checks.races import RESERVED_WORDS
@@ -22,11 +22,11 @@ from backend_sim.decode.sites import Body, Numbering, Region
 from backend_sim.engine.codes import MOST_PIPES
 from backend_sim.engine.flags import EVENTS
 from backend_sim.engine.state import Checks
-from backend_sim.grid import Grid, HostCore, Plan, pool
+from backend_sim.grid import Grid, HostCore, Plan, aligned_bytes, pool
 from backend_sim.native import zeros
 from isa_spec.formula import ceil_div, round_up
 from isa_spec.listing import Role
-from isa_spec.machine import BLOCK, Memory
+from isa_spec.machine import BLOCK, Core, Memory
 from isa_spec.undefined import HARMFUL
 
 
@@ -41,7 +41,7 @@ def region_tagged(numbering: Numbering, tag: int) -> Region | None:
 
 
 def _on_chip_bytes(body: Body) -> int:
-    return sum(round_up(extent, PAGE) for extent in body.extents.values())
+    return sum(round_up(extent, LARGE_PAGE) for extent in body.extents.values())
 
 
 class Tracker:
@@ -52,7 +52,7 @@ class Tracker:
         self._gm_end = self._place_tensors()
         on_chip = (plan.teams * sum(_on_chip_bytes(program.body) for program in plan.programs) for plan in plans)
         self._end = self._gm_end + max(on_chip, default=0)
-        self.summary, self.tags = np.zeros(self._end // BLOCK, np.uint8), np.empty(self._end, np.uint8)
+        self.summary, self.tags = np.zeros(self._end // BLOCK, np.uint8), aligned_bytes(self._end)
         self._mark_allocated_tensors()
         self._regions = np.zeros((len(self.numbering.regions), RegionInfo.SIZE), np.int64)
         self._regions[:] = [self._describe(region) for region in self.numbering.regions] or 0
@@ -66,7 +66,7 @@ class Tracker:
             summary=self.summary,
             tags=self.tags,
             spoilers=zeros(2 * len(self.numbering.sites)),
-            spreads_on_host=executable.mode.trap_nan,
+            operands=zeros(max((program.packet_size for program in executable.programs.values()), default=0)),
             verdicts=zeros(self._watched, np.uint8),
             doubtful=pool(self._watched),
         )
@@ -86,7 +86,7 @@ class Tracker:
         for name, binding in tensors.items():
             if binding.storage in bases:
                 self.places[numbering.tensors[name].number] = bases[binding.storage] + binding.offset
-        return end
+        return round_up(end, LARGE_PAGE)
 
     def _mark_allocated_tensors(self) -> None:
         for name, region in self.numbering.tensors.items():
@@ -97,6 +97,7 @@ class Tracker:
     def _describe(self, region: Region) -> list[int]:
         info = [0] * RegionInfo.SIZE
         info[RegionInfo.LENGTH], info[RegionInfo.ORIGIN], info[RegionInfo.CAN_RACE] = region.size, origin_of(region), 1
+        info[RegionInfo.PAGE] = LARGE_PAGE if region.memory.core is Core.CUBE else PAGE
         if region.memory is Memory.GM:
             info[RegionInfo.IS_GM] = 1
             info[RegionInfo.HOST_OFFSET] = self.arguments.tensors[region.name].host_address - self.places[region.number]
@@ -123,7 +124,7 @@ class Tracker:
         state.first_tracked = start
         for memory, extent in core.program.body.extents.items():
             bases[memory] = start
-            start += round_up(extent, PAGE)
+            start += round_up(extent, LARGE_PAGE)
         for region in core.program.body.regions.values():
             places[region.number] = bases[region.memory] + region.address
         state.end_tracked, state.places = start, places.data

@@ -6,7 +6,6 @@ after itself, and reports do not repeat.
 
 from backend_sim.checks import surplus
 from backend_sim.checks.accesses import (
-    PAGE,
     PAGE_SHIFT,
     USE,
     Access,
@@ -55,9 +54,10 @@ def check(machine: Machine, core: Core, packet_words: I64, packet: int) -> bool:
         if role & Role.SPOILS or region_info(checks, region, RegionInfo.CAN_RACE) == 0:
             continue
         address, end = combs[comb + Comb.START], end_of(combs, comb)
+        page_size = region_info(checks, region, RegionInfo.PAGE)
         while address < end:
-            page = address >> PAGE_SHIFT
-            address = _clip(checks.accesses.words, combs, comb, page)
+            low = address & -page_size
+            page, address = low >> PAGE_SHIFT, _clip(checks.accesses.words, combs, comb, low, low + page_size)
             checks.accesses.words[_NEW + Comb.ROLE] = role | marks
             if not _visit(machine, core, pipe, page, True):
                 return False
@@ -86,7 +86,8 @@ def check_element(machine: Machine, core: Core, packet_words: I64, packet: int) 
     can_race_later = in_gm or stores or core.queued > 0
     if not _visit(machine, core, SCALAR_PIPE, page, can_race_later):
         return False
-    if can_race_later and not _extend_recent(checks, page):
+    if can_race_later:
+        _absorb_neighbours(checks, page)
         insert(checks, page, _NEW)
     return True
 
@@ -97,10 +98,10 @@ def _begin(checks: Checks, core: Core, agent: int, stamp: int, site: int) -> Non
     words[_NEW + Access.SITE], words[_NEW + Access.BLOCK] = site, core.block
 
 
-def _clip(words: I64, combs: I64, comb: int, page: int) -> int:
+def _clip(words: I64, combs: I64, comb: int, low: int, high: int) -> int:
     """Make the runs of a comb that touch a page the new access. Returns the comb's next byte after the page."""
     start, run, stride = combs[comb + Comb.START], combs[comb + Comb.RUN], combs[comb + Comb.STRIDE]
-    low, high, count = page << PAGE_SHIFT, (page << PAGE_SHIFT) + PAGE, 1
+    count = 1
     if combs[comb + Comb.COUNT] > 1:
         first = first_run_after(combs, comb, low)
         count = min((high - 1 - start) // stride + 1, combs[comb + Comb.COUNT]) - first
@@ -115,19 +116,23 @@ def _clip(words: I64, combs: I64, comb: int, page: int) -> int:
     return following
 
 
-def _extend_recent(checks: Checks, page: int) -> bool:
-    """Join a scalar access to a neighbour that differs only in its bytes, so that element loops keep lists short."""
-    words, old = checks.accesses.words, checks.pages[page]
-    start, run = words[_NEW + Comb.START], words[_NEW + Comb.RUN]
+def _absorb_neighbours(checks: Checks, page: int) -> None:
+    """Join a scalar access with those that differ only in their bytes, so that element loops keep lists short."""
+    words = checks.accesses.words
+    start, end = words[_NEW + Comb.START], end_of(words, _NEW)
+    previous, old = 0, checks.pages[page]
     while old != 0 and words[old + Access.STAMP] == words[_NEW + Access.STAMP]:
-        if words[old + Access.SITE] == words[_NEW + Access.SITE] and words[old + Comb.ROLE] == words[_NEW + Comb.ROLE]:
-            low, high = words[old + Comb.START], end_of(words, old)
-            if low <= start + run and start <= high and is_same_core(words, old, _NEW):
-                words[old + Comb.START] = min(low, start)
-                words[old + Comb.RUN] = words[old + Comb.STRIDE] = max(high, start + run) - min(low, start)
-                return True
-        old = words[old + Access.NEXT]
-    return False
+        following = words[old + Access.NEXT]
+        is_alike = words[old + Access.SITE] == words[_NEW + Access.SITE] and is_same_core(words, old, _NEW)
+        touches = words[old + Comb.START] <= end and start <= end_of(words, old)
+        if touches and is_alike and words[old + Comb.ROLE] == words[_NEW + Comb.ROLE]:
+            start, end = min(start, words[old + Comb.START]), max(end, end_of(words, old))
+            remove(checks, page, previous, old)
+        else:
+            previous = old
+        old = following
+    words[_NEW + Comb.START] = start
+    words[_NEW + Comb.RUN] = words[_NEW + Comb.STRIDE] = end - start
 
 
 def _visit(machine: Machine, core: Core, pipe: int, page: int, retires: bool) -> bool:

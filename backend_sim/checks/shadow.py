@@ -4,8 +4,7 @@
 to date, so an instruction on defined data touches one byte of shadow for every 32.
 """
 
-from backend_sim.checks.combs import Comb, RegionInfo, end_of, region_info
-from backend_sim.engine.codes import Packet, Role, Shape
+from backend_sim.checks.combs import Comb, end_of
 from backend_sim.engine.state import Checks, Core
 from backend_sim.engine.words import fill_bytes
 from backend_sim.native import I64, U8
@@ -28,81 +27,7 @@ def start_block(checks: Checks, core: Core) -> None:
     fill_bytes(core.touched, 0, len(core.touched), 0)
 
 
-def follow(checks: Checks, core: Core, words: I64, packet: int) -> bool:
-    """Tag what an instruction writes, if all that it reads is defined. If not, make `tags` ready for the host."""
-    _claim_regions(checks, core, words, packet)
-    combs = checks.combs.words
-    is_plain = words[packet + Packet.SCALAR_TAG] == 0 and not checks.spreads_on_host
-    for comb in range(0, checks.combs.used, Comb.SIZE):
-        is_plain = is_plain and (combs[comb + Comb.ROLE] & Role.READS == 0 or _is_defined(checks, combs, comb))
-    for comb in range(0, checks.combs.used, Comb.SIZE):
-        if not is_plain:
-            _expand(checks, combs, comb)
-        elif combs[comb + Comb.ROLE] & Role.WRITES:
-            _tag_comb(checks, combs, comb, 0)
-    if is_plain:
-        _spoil(checks)
-    return is_plain
-
-
-def finish_spread(checks: Checks, words: I64, packet: int) -> None:
-    """Take up the tags that have been written for an instruction that read undefined bytes."""
-    combs = checks.combs.words
-    for comb in range(0, checks.combs.used, Comb.SIZE):
-        if combs[comb + Comb.ROLE] & Role.WRITES:
-            for run in range(combs[comb + Comb.COUNT]):
-                start = combs[comb + Comb.START] + run * combs[comb + Comb.STRIDE]
-                for block in range(start // BLOCK, (start + combs[comb + Comb.RUN] - 1) // BLOCK + 1):
-                    _summarise(checks, block)
-            _note_store(checks, words[packet + Packet.SITE], combs, comb)
-    _spoil(checks)
-
-
-def follow_element(checks: Checks, core: Core, words: I64, packet: int) -> int:
-    """Tag what a scalar store writes, or return the tag of what a scalar load reads."""
-    _claim_regions(checks, core, words, packet)
-    combs = checks.combs.words
-    if checks.combs.used == 0:
-        return 0
-    if combs[Comb.ROLE] & Role.READS:
-        return _worst_in_block(checks, combs[Comb.START], end_of(combs, 0))
-    _tag_comb(checks, combs, 0, words[packet + Packet.SCALAR_TAG])
-    _note_store(checks, words[packet + Packet.SITE], combs, 0)
-    return 0
-
-
-def _note_store(checks: Checks, site: int, combs: I64, comb: int) -> None:
-    if region_info(checks, combs[comb + Comb.REGION], RegionInfo.IS_GM) != 0 and not _is_defined(checks, combs, comb):
-        start, spoilers = combs[comb + Comb.START], checks.spoilers
-        spoilers[2 * site] = min(spoilers[2 * site], start) if spoilers[2 * site + 1] > 0 else start
-        spoilers[2 * site + 1] = max(spoilers[2 * site + 1], end_of(combs, comb))
-
-
-def _spoil(checks: Checks) -> None:
-    combs = checks.combs.words
-    for comb in range(0, checks.combs.used, Comb.SIZE):
-        if combs[comb + Comb.ROLE] & Role.SPOILS:
-            _tag_comb(checks, combs, comb, region_info(checks, combs[comb + Comb.REGION], RegionInfo.ORIGIN))
-
-
-def _claim_regions(checks: Checks, core: Core, words: I64, packet: int) -> None:
-    """What is left unwritten in a buffer is padding if the buffer's first use is a write, and harmful if not."""
-    stop = packet + words[packet + Packet.SIZE]
-    for role in range(Role.READS, Role.WRITES + 1):
-        shape = packet + words[packet + Packet.SHAPES]
-        while shape < stop:
-            region = words[shape + Shape.REGION]
-            if core.touched[region] == 0 and words[shape + Shape.ROLE] & role:
-                core.touched[region] = 1
-                if region_info(checks, region, RegionInfo.IS_GM) == 0:
-                    start, origin = core.places[region], region_info(checks, region, RegionInfo.ORIGIN)
-                    end = start + region_info(checks, region, RegionInfo.LENGTH)
-                    tag = origin | HARMFUL if role == Role.READS else origin
-                    _claim(checks.summary, start // BLOCK, (end + BLOCK - 1) // BLOCK, tag)
-            shape += words[shape + Shape.SIZE]
-
-
-def _claim(summary: U8, block: int, stop: int, tag: int) -> None:
+def claim(summary: U8, block: int, stop: int, tag: int) -> None:
     base = address_of(summary)
     while block < stop:
         if block + 8 <= stop:
@@ -115,6 +40,16 @@ def _claim(summary: U8, block: int, stop: int, tag: int) -> None:
         if summary[block] == UNCLAIMED:
             summary[block] = tag
         block += 1
+
+
+def shared_tag(checks: Checks, start: int, stop: int) -> int:
+    """The tag of all the blocks that a range touches, or `MIXED`."""
+    summary = checks.summary
+    tag = summary[start // BLOCK]
+    for block in range(start // BLOCK + 1, (stop - 1) // BLOCK + 1):
+        if summary[block] != tag:
+            return MIXED
+    return tag
 
 
 def _are_zero(array: U8, start: int, stop: int) -> bool:
@@ -133,21 +68,21 @@ def _is_wholly_defined(checks: Checks, combs: I64, comb: int) -> bool:
     return _are_zero(checks.summary, combs[comb + Comb.START] // BLOCK, (end_of(combs, comb) - 1) // BLOCK + 1)
 
 
-def _is_defined(checks: Checks, combs: I64, comb: int) -> bool:
+def is_defined(checks: Checks, combs: I64, comb: int) -> bool:
     if _is_wholly_defined(checks, combs, comb):
         return True
     for run in range(combs[comb + Comb.COUNT]):
         start = combs[comb + Comb.START] + run * combs[comb + Comb.STRIDE]
         stop = start + combs[comb + Comb.RUN]
         first, last = (start + BLOCK - 1) // BLOCK, stop // BLOCK
-        if _worst_in_block(checks, start, min(stop, first * BLOCK)) != 0 or not _are_zero(checks.summary, first, last):
+        if worst_in_block(checks, start, min(stop, first * BLOCK)) != 0 or not _are_zero(checks.summary, first, last):
             return False
-        if first <= last and _worst_in_block(checks, last * BLOCK, stop) != 0:
+        if first <= last and worst_in_block(checks, last * BLOCK, stop) != 0:
             return False
     return True
 
 
-def _worst_in_block(checks: Checks, start: int, stop: int) -> int:
+def worst_in_block(checks: Checks, start: int, stop: int) -> int:
     if start == stop:
         return 0
     if checks.summary[start // BLOCK] != MIXED:
@@ -158,17 +93,20 @@ def _worst_in_block(checks: Checks, start: int, stop: int) -> int:
     return worst
 
 
-def _tag_comb(checks: Checks, combs: I64, comb: int, tag: int) -> None:
+def tag_comb(checks: Checks, combs: I64, comb: int, tag: int) -> None:
     if tag == 0 and combs[comb + Comb.COUNT] > 1 and _is_wholly_defined(checks, combs, comb):
         return
     for run in range(combs[comb + Comb.COUNT]):
         start = combs[comb + Comb.START] + run * combs[comb + Comb.STRIDE]
-        stop = start + combs[comb + Comb.RUN]
-        first, last = (start + BLOCK - 1) // BLOCK, stop // BLOCK
-        _tag_in_block(checks, start, min(stop, first * BLOCK), tag)
-        fill_bytes(checks.summary, first, last, tag)
-        if first <= last:
-            _tag_in_block(checks, last * BLOCK, stop, tag)
+        tag_run(checks, start, start + combs[comb + Comb.RUN], tag)
+
+
+def tag_run(checks: Checks, start: int, stop: int, tag: int) -> None:
+    first, last = (start + BLOCK - 1) // BLOCK, stop // BLOCK
+    _tag_in_block(checks, start, min(stop, first * BLOCK), tag)
+    fill_bytes(checks.summary, first, last, tag)
+    if first <= last:
+        _tag_in_block(checks, last * BLOCK, stop, tag)
 
 
 def _tag_in_block(checks: Checks, start: int, stop: int, tag: int) -> None:
@@ -189,7 +127,8 @@ def _summarise(checks: Checks, block: int) -> None:
     checks.summary[block] = tag
 
 
-def _expand(checks: Checks, combs: I64, comb: int) -> None:
+def expand(checks: Checks, combs: I64, comb: int) -> None:
+    """Bring `tags` up to date for every block that a comb touches."""
     summary = checks.summary
     for run in range(combs[comb + Comb.COUNT]):
         start = combs[comb + Comb.START] + run * combs[comb + Comb.STRIDE]
@@ -200,3 +139,11 @@ def _expand(checks: Checks, combs: I64, comb: int) -> None:
                 block += 1
             if tag != MIXED:
                 fill_bytes(checks.tags, first * BLOCK, block * BLOCK, tag)
+
+
+def condense(checks: Checks, combs: I64, comb: int) -> None:
+    """The reverse of `expand`: bring `summary` up to date with `tags`."""
+    for run in range(combs[comb + Comb.COUNT]):
+        start = combs[comb + Comb.START] + run * combs[comb + Comb.STRIDE]
+        for block in range(start // BLOCK, (start + combs[comb + Comb.RUN] - 1) // BLOCK + 1):
+            _summarise(checks, block)

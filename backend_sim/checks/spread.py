@@ -13,7 +13,7 @@ from backend_sim.grid import Execution, HostCore
 from isa_spec.footprint import Footprint, Lanes, LaneView, Strided, Use
 from isa_spec.machine import Memory
 from isa_spec.record import Operands
-from isa_spec.undefined import HARMFUL, Flow, LaneTags, per_element
+from isa_spec.undefined import HARMFUL, Flow, LaneTags, mingled, per_element
 
 _FILLINGS = (0x00, 0xFF, 0x5A)
 """Zero, NaN and a large number in every float type."""
@@ -52,7 +52,10 @@ class Tagged:
         elif opcode.spread is Flow.LANES:
             tags = [view.read() for _, view in self._each(Use.READ) or self._each(Use.WRITE)]
             written[0].write(reduce(np.maximum, tags) if self._each(Use.READ) else np.zeros_like(tags[0]))
-        elif opcode.spread is not None:
+        elif opcode.spread is Flow.REDUCE:
+            dst, source = self._views
+            dst[:] = mingled(source.by_repeat(0).max(1), source.by_repeat(0xFF).min(1))[:, None]
+        elif callable(opcode.spread):
             opcode.spread(o, *self._views)
         else:
             self._experiment()

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 
 from backend_sim.decode.sites import Site
+from backend_sim.decode.slicing import is_data
 from backend_sim.decode.symbols import Term
-from backend_sim.engine.codes import Action, Packet, Role, Shape
+from backend_sim.engine.codes import Action, Flows, Packet, Role, Shape
 from backend_sim.engine.flags import first_event
 from isa_spec.footprint import Footprint, Strided, Use
 from isa_spec.formula import choose
 from isa_spec.machine import Memory, Pipe
 from isa_spec.record import Effect, Operands
+from isa_spec.undefined import Flow
 
 SYNC_ACTIONS = {
     Effect.SET_FLAG: Action.SET_FLAG,
@@ -43,6 +45,19 @@ def is_atomic(site: Site, footprint: Footprint) -> bool:
     """Whether the core's atomic mode applies to a footprint."""
     in_gm = site.regions[footprint.operand].memory is Memory.GM
     return in_gm and Use.WRITE in footprint.use and site.effect is Effect.WORK
+
+
+def flow_of(site: Site, footprints: Sequence[Footprint], has_kernel: bool) -> int:
+    """Without native code the host's NumPy is the quicker. A move from GM has rules of its own there."""
+    spread = site.instruction.opcode.spread
+    if not has_kernel or not isinstance(spread, Flow):
+        return Flows.ON_HOST
+    if spread is Flow.MOVE:
+        reads_gm = any(region.memory is Memory.GM and Use.READ in use for region, use in site.uses)
+        has_offsets = any(footprint.offset != 0 for footprint in footprints)
+        if reads_gm or has_offsets or any(is_data(site, argument) for argument in site.arguments):
+            return Flows.ON_HOST
+    return {Flow.MOVE: Flows.MOVE, Flow.LANES: Flows.LANES, Flow.REDUCE: Flows.REDUCE}[spread]
 
 
 def shape_words(site: Site, o: Operands, footprints: Sequence[Footprint]) -> list[Term]:

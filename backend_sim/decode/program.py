@@ -8,13 +8,13 @@ import numpy as np
 
 from backend_sim.decode.emitter import Emitter
 from backend_sim.decode.flow import BasicBlock, basic_blocks, state_after, state_bounds, target_of
-from backend_sim.decode.packets import SYNC_ACTIONS, packet_words, shape_words
+from backend_sim.decode.packets import SYNC_ACTIONS, flow_of, packet_words, shape_words
 from backend_sim.decode.scalar_ops import native_meaning
 from backend_sim.decode.sites import Argument, Body, Region, Site
 from backend_sim.decode.slicing import is_data
 from backend_sim.decode.symbols import MOST, Bounds, Symbol, Term
 from backend_sim.decode.tagging import tag_carriers
-from backend_sim.engine.codes import Op, Packet
+from backend_sim.engine.codes import Flows, Op, Packet
 from backend_sim.kernels import native_kernel
 from backend_sim.trace import Probe
 from isa_spec.footprint import Footprint, Use
@@ -272,6 +272,7 @@ class _Decoder:
             Packet.BYTES: span if is_work else 1,
             Packet.IN_ORDER: opcode.in_order(o),
             Packet.SCALAR_TAG: self._scalar_tag(site),
+            Packet.FLOW: Flows.INSPECTED if self.recipe.trap_nan else flow_of(site, footprints, bool(kernel)),
         }
         shapes = shape_words(site, o, footprints) if self.recipe.checks and is_work else ()
         self._issue(packet_words(site, header, [*operands, *(getattr(o, name) for name in INITIAL_STATE)], shapes))

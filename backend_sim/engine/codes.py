@@ -83,10 +83,20 @@ class Packet:
     """For a barrier or wait that may be reported as surplus: its number among those, from 1."""
     SCALAR_TAG = 11
     """The tag of its scalar operands: 0 if they are defined."""
-    SHAPES = 12
+    FLOW = 12
+    """One of `Flows`."""
+    SHAPES = 13
     """Where its footprints start, as `Shape`s, which fill the rest of it; 0 if it is not checked."""
-    OPERANDS = 13
+    OPERANDS = 14
     """Where its operands start, addresses as host pointers. The control state follows them."""
+
+
+class Flows:
+    """Who follows undefined bytes through an instruction that reads some."""
+
+    ON_HOST, MOVE, LANES, REDUCE = range(4)
+    INSPECTED = 4
+    """The host, even if it reads none."""
 
 
 class Shape:

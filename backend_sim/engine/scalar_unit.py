@@ -1,6 +1,6 @@
 """The loop that runs a core's micro-ops."""
 
-from backend_sim.checks import races, shadow
+from backend_sim.checks import follow, races
 from backend_sim.checks.combs import comb_footprints
 from backend_sim.checks.rivals import judge_rivals
 from backend_sim.engine.arithmetic import compute
@@ -55,7 +55,7 @@ def run_core(machine: Machine, core: Core) -> int:
                 store(a, c, b)
             case Op.CHECK_ELEMENT:
                 if comb_footprints(machine.checks, core, slots, d) and races.check_element(machine, core, slots, d):
-                    slots[c] = shadow.follow_element(machine.checks, core, slots, d)
+                    slots[c] = follow.follow_element(machine.checks, core, slots, d)
                 else:
                     pc, status = pc - WORDS_PER_OP, Status.PAUSE
             case Op.JUDGE:

@@ -126,7 +126,8 @@ class Checks(Record):
     tags: U8
     spoilers: I64
     """For each site: the start and end of the tracked bytes of GM among which it left some undefined."""
-    spreads_on_host: bool
+    operands: I64
+    """Room for the operands of a kernel that runs on tags."""
 
     verdicts: U8
     """For each watched barrier or wait: what is known of its use."""

@@ -1,6 +1,6 @@
 """Running one instruction that moves or computes data, with its checks around it."""
 
-from backend_sim.checks import races, shadow
+from backend_sim.checks import follow, races
 from backend_sim.checks.combs import comb_footprints
 from backend_sim.checks.rivals import judge_rivals
 from backend_sim.engine.codes import Packet, Status
@@ -18,11 +18,11 @@ def work(machine: Machine, core: Core, words: I64, packet: int) -> int:
     if phase == _NEW and words[packet + Packet.SHAPES] > 0:
         if not comb_footprints(checks, core, words, packet) or not races.check(machine, core, words, packet):
             return Status.PAUSE
-        if not shadow.follow(checks, core, words, packet):
+        if not follow.follow(checks, core, words, packet):
             words[packet + Packet.PHASE] = _CHECKED
             return Status.HOST_SPREAD
     if phase == _CHECKED:
-        shadow.finish_spread(checks, words, packet)
+        follow.finish_spread(checks, words, packet)
     if phase != _COMPUTED and words[packet + Packet.BYTES] > 0:
         machine.fuel -= words[packet + Packet.BYTES] // _BYTES_PER_FUEL
         kernel = words[packet + Packet.KERNEL]

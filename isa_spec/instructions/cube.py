@@ -5,8 +5,6 @@ by row (zZ) on A2 and column by column (zN) on A5; L0B holds the transpose of it
 which is nZ. L0C is zN with 16 by 16 fractals.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from isa_spec.dtypes import DType
@@ -23,6 +21,7 @@ _L0 = address("dst", Memory.L0A, Memory.L0B, align=FRACTAL)
 _L1 = address("src", Memory.L1, align=BLOCK)
 _ACCUMULATOR_ROW = FRACTAL_ROWS * 4
 _LEAST_ORDERED_FRACTALS = 10
+_EACH_BYTE = np.uint32(0x01010101)
 
 
 @instruction(
@@ -155,20 +154,17 @@ def _matrices(o: Operands, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np
     return left[: o.m, : o.k], _rows_of(b, depth, c0)[: o.n, : o.k]
 
 
-def _accumulate(o: Operands, c: np.ndarray, update: Callable[[np.ndarray], np.ndarray]) -> None:
-    """Replace the m by n elements of L0C with a function of them."""
-    total = c.reshape(ceil_div(o.n, FRACTAL_ROWS), -1, FRACTAL_ROWS)[:, : o.m].swapaxes(0, 1)
-    result = total.reshape(o.m, -1).copy()
-    result[:, : o.n] = update(result[:, : o.n])
-    total[:] = result.reshape(total.shape)
-
-
 def _mmad_spread(o: Operands, c: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
     left, right = _matrices(o, per_element(a, o.dtype.size), per_element(b, o.dtype.size))
     rows, columns = (mingled(matrix.max(1), matrix.min(1)) for matrix in (left, right))
-    product, total = np.maximum(rows[:, None], columns), per_element(c, 4)
-    _accumulate(o, total, lambda old: product if o.init else np.maximum(product, old))
-    c.view(np.uint32)[:] = total * np.uint32(0x01010101)
+    total = c.view(np.uint32)  # the four bytes of an accumulator always share a tag
+    if o.init:
+        total[:] = 0
+    total = total.reshape(-1, round_up(o.m, FRACTAL_ROWS), FRACTAL_ROWS)
+    spoilt = np.flatnonzero(rows)
+    total[:, spoilt] = np.maximum(total[:, spoilt], rows[spoilt, None] * _EACH_BYTE)
+    fractal, lane = np.divmod(np.flatnonzero(columns), FRACTAL_ROWS)
+    total[fractal, : o.m, lane] = np.maximum(total[fractal, : o.m, lane], columns[columns > 0, None] * _EACH_BYTE)
 
 
 _A2_INPUTS = (DType.F16, DType.BF16, DType.F32, DType.I8)
@@ -204,8 +200,11 @@ def mmad(o: Operands, c: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
     left, right = _matrices(o, a.view(o.dtype.numpy), b.view(o.dtype.numpy))
     exact = np.float32 if o.dtype.is_float else np.float64  # BLAS has no integers, and float64 holds these
     product = left.astype(exact) @ right.astype(exact).T
-    total = c.view(accumulator_of(o.dtype).numpy)
-    _accumulate(o, total, lambda old: product.astype(total.dtype) + (0 if o.init else old))
+    columns = ceil_div(o.n, FRACTAL_ROWS)
+    total = c.view(accumulator_of(o.dtype).numpy).reshape(columns, -1, FRACTAL_ROWS)[:, : o.m].swapaxes(0, 1)
+    result = total.reshape(o.m, -1).copy()
+    result[:, : o.n] = product.astype(result.dtype) + (0 if o.init else result[:, : o.n])
+    total[:] = result.reshape(total.shape)
 
 
 def _rows_of(elements: np.ndarray, depth: int, c0: int) -> np.ndarray:
@@ -222,7 +221,7 @@ def _fixpipe_footprints(o: Operands) -> list[Strided]:
 
 
 def _fixpipe_spread(o: Operands, dst: np.ndarray, src: np.ndarray) -> None:
-    dst[:] = np.repeat(_rows_of(per_element(src, 4), len(src), FRACTAL_ROWS)[:, : o.n], o.to.size, 1)
+    dst.view(o.to.raw.numpy)[:] = _rows_of(src.view(np.uint32), len(src), FRACTAL_ROWS)[:, : o.n]
 
 
 @instruction(

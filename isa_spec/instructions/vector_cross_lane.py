@@ -21,7 +21,7 @@ from isa_spec.instructions.vector import (
 from isa_spec.machine import BLOCK
 from isa_spec.numerics import greater, lesser
 from isa_spec.record import Cost, Operands, count, instruction
-from isa_spec.undefined import Flow, reduce_repeats
+from isa_spec.undefined import Flow
 
 REDUCTIONS: dict[str, tuple[Callable[..., np.ndarray], float]] = {
     "add": (np.add, -0.0),
@@ -58,7 +58,7 @@ def _repeat_reduction(name: str) -> None:
             lanes(o, "a", Use.READ),
         ],
         cost=per_repeat("vector_reduce"),
-        spread=reduce_repeats,
+        spread=Flow.REDUCE,
         doc=f"Reduce each repeat to one element by `{name}`, pairwise. `dst_stride` is in elements.",
         **ON_VECTOR_PIPE,
     )(meaning)

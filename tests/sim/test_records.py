@@ -6,6 +6,7 @@ import operator
 import numpy as np
 import pytest
 
+import backend_sim.kernels
 from backend_sim.decode.emitter import Emitter
 from backend_sim.decode.symbols import bounds_of
 from backend_sim.engine.arithmetic import compute
@@ -97,6 +98,27 @@ def test_the_scalar_unit_computes_what_the_record_means(kernel, opcode):
             opcode.mnemonic.startswith(("f", "widen")) and np.isnan([bits_float(got), bits_float(expected)]).all()
         )
         assert got == expected or both_nan, (form, case)
+
+
+@pytest.mark.parametrize("opcode", [opcode for opcode in WORK if opcode.pipe is Pipe.V and opcode.spread], ids=repr)
+def test_undefined_bytes_spread_natively_as_numpy_has_it(native_kernel, draw, opcode, monkeypatch):
+    """Sources are ragged mixtures of data, padding and harmful bytes. The findings count each kind in the result."""
+    rng = np.random.default_rng(3)
+    for _ in range(3 if opcode.forms.get(Arch.A2) else 0):
+        while (drawn := fitting(draw, rng, opcode, Arch.A2)).end() > 4096:
+            pass
+        drawn.values[0] += 8192  # the hardware forbids a result that overlaps a source in part, or itself
+        for position, operand in enumerate(opcode.operands):
+            drawn.values[position] = {"dst_blk": 2, "dst_rep": 16}.get(operand.name, drawn.values[position])
+        loads = (f"copy_gm_ub.u8 ub[{32 * rng.integers(40)}], X, bytes={rng.integers(1, 700)}" for _ in range(3))
+        steps = ["vabs.f32 b, a, repeat=1", *loads, drawn.mask(), format_instruction(drawn.instruction())]
+        body = "\nbarrier.all\n".join([*steps, "copy_ub_gm.u8 Y, ub[8192], bytes=4096"])
+        found = []
+        for kernels in (backend_sim.kernels.native_kernel, lambda *args: None):
+            monkeypatch.setattr("backend_sim.decode.program.native_kernel", kernels)
+            run = native_kernel(body, tensors=".tensor X input u8[700]\n.tensor Y output u8[4096]").run(timing=False)
+            found.append(run.result.findings)
+        assert found[0] == found[1], body
 
 
 def test_folding_by_bounds_never_changes_a_formula():
