@@ -8,13 +8,13 @@ import numpy as np
 
 from backend_sim.arguments import Arguments
 from backend_sim.call import Call
-from backend_sim.decode.executable import Executable, Mode
+from backend_sim.decode.executable import Executable, Mode, comes_from
 from backend_sim.decode.sites import Numbering
 from backend_sim.findings import Finding, KernelFault
 from backend_sim.native import native_enabled
 from backend_sim.options import RunOptions
 from backend_sim.timing import Timing, TimingModel
-from isa_spec.listing import Listing
+from isa_spec.listing import Listing, Location
 from isa_spec.platform import Platform
 from isa_spec.verify import verify_listing
 
@@ -66,6 +66,10 @@ class Simulator:
         """
         mode = Mode(values=False, checks=False, timing=True, trap_nan=False, breakpoints=(), native=native_enabled())
         return self._call(mode, tensors or {}, scalars, replace(options, trap_nan=False))
+
+    def can_stop_at(self, breakpoint: int | Location) -> bool:
+        """Whether any instruction comes from that line."""
+        return any(comes_from(site, breakpoint) for site in self._numbering.sites)
 
     def _call(
         self, mode: Mode, tensors: Mapping[str, np.ndarray], scalars: Mapping[str, int | float], options: RunOptions

@@ -49,7 +49,7 @@ class Executable:
 def _breaks(numbering: Numbering, breakpoints: tuple[int | Location, ...]) -> Iterator[Site]:
     """A run of instructions from one line stops at its first."""
     for breakpoint in breakpoints:
-        matching = {site.number for site in numbering.sites if _matches(site, breakpoint)}
+        matching = {site.number for site in numbering.sites if comes_from(site, breakpoint)}
         if not matching:
             where = breakpoint if isinstance(breakpoint, Location) else f"line {breakpoint}"
             lines = sorted({site.location.line for site in numbering.sites if site.location})
@@ -58,7 +58,7 @@ def _breaks(numbering: Numbering, breakpoints: tuple[int | Location, ...]) -> It
         yield from (site for site in sites if site.index == 0 or site.number - 1 not in matching)
 
 
-def _matches(site: Site, breakpoint: int | Location) -> bool:
+def comes_from(site: Site, breakpoint: int | Location) -> bool:
     if isinstance(breakpoint, int):
         return site.location is not None and site.location.line == breakpoint
     tail = PurePath(breakpoint.file).parts
