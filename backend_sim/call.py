@@ -3,7 +3,8 @@
 import math
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import cycle
 
 import numpy as np
 
@@ -31,6 +32,9 @@ _FUEL = 2_000_000
 """Enough for some tens of milliseconds."""
 _NO_CHECKS = Checks(rivals=pool(0), reports=pool(0))
 
+Intervention = Callable[[Grid, int], bool]
+"""Sees each status that the engine returns first, and says whether it has dealt with it."""
+
 
 class Call:
     def __init__(self, executable: Executable, arguments: Arguments, options: RunOptions) -> None:
@@ -42,44 +46,49 @@ class Call:
         self._chance = None if options.schedule is None else random.Random(options.schedule)
         self._reads_nan = False
         self.findings = [Finding.of(notice.kind, notice.message, notice.location) for notice in listing.notices]
-        self.traces: list[LaunchTrace] = []
 
-    def run(self) -> None:
-        with np.errstate(all="ignore"):
-            for plan in self._plans:
-                self._launch(plan)
+    def run(self) -> list[LaunchTrace]:
+        """Run every launch. There are no traces unless they are timed."""
+        grids = map(self.launch, self._plans)
+        traces = [grid.trace() for grid in grids if self._executable.mode.timing]
         if self._tracker is not None:
             self._add(explain.undefined_results(self._tracker))
             self._add(explain.surplus_syncs(self._tracker, self._executable))
+        return traces
 
     def _add(self, findings: Iterator[Finding]) -> None:
         if self._options.checks:
             self.findings += (finding for finding in findings if finding not in self.findings)
 
-    def _launch(self, plan: Plan) -> None:
+    def launch(self, plan: Plan, intervene: Intervention | None = None) -> Grid:
         grid = Grid(plan, self._executable, self._arguments)
         machine = grid.machine
-        machine.budget, machine.checks = min(self._options.instruction_budget, sys.maxsize), _NO_CHECKS
+        machine.checks = _NO_CHECKS
+        for core, budget in zip(grid.cores, cycle(plan.budgets or [self._options.instruction_budget])):
+            core.state.budget = min(budget, sys.maxsize)
         if self._tracker is not None:
             self._tracker.attach(grid)
         if self._chance is not None:
             machine.random = self._chance.getrandbits(62) + 1
             machine.order = np.random.default_rng(machine.random).permutation(plan.blocks).data
-        fatal = self._drive(grid)
+        with np.errstate(all="ignore"):
+            fatal = self._drive(grid, intervene)
         if self._tracker is not None:
             self._add(explain.launch_findings(self._tracker, grid))
             self._add(explain.atomic_left_on(grid))
         if fatal is not None:
             raise KernelFault([fatal, *self.findings])
-        if self._executable.mode.timing:
-            self.traces.append(grid.trace())
+        return grid
 
-    def _drive(self, grid: Grid) -> Finding | None:
+    def _drive(self, grid: Grid, intervene: Intervention | None) -> Finding | None:
         """Run a launch to its end, or to the finding that stops it."""
         machine, fatal = grid.machine, None
         while fatal is None:
             machine.fuel = _FUEL
-            match advance(machine):
+            status = advance(machine)
+            if intervene is not None and intervene(grid, status):
+                continue
+            match status:
                 case Status.DONE:
                     break
                 case Status.PAUSE:

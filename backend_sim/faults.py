@@ -66,8 +66,8 @@ def _outside(grid: Grid, site: Site, footprint: Footprint, region: Region, start
 
 def explain_hang(grid: Grid, site: Site) -> Finding:
     message = (
-        f"{grid.current.describe()} has run more than {grid.machine.budget:,} instructions, the last of them {site}. "
-        "If this loop does end, raise the instruction budget"
+        f"{grid.current.describe()} has run more than {grid.current.state.budget:,} instructions, "
+        f"the last of them {site}. If this loop does end, raise the instruction budget"
     )
     return Finding.of(FindingKind.DEADLOCK, message, site.location)
 

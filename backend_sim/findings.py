@@ -34,6 +34,7 @@ class FindingKind(StrEnum):
     SHAPE = "shape"
     LEFT_SET = "left-set"
     UNDEFINED_PADDING = "undefined-padding"
+    SAMPLED = "sampled"
 
 
 _KINDS_BY_SEVERITY = {

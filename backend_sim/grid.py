@@ -20,7 +20,7 @@ from backend_sim.native import zeros
 from backend_sim.native.intrinsics import wrap
 from backend_sim.trace import FunctionTrace, LaunchTrace
 from isa_spec.footprint import Footprint, Use
-from isa_spec.formula import round_up
+from isa_spec.formula import ceil_div, round_up
 from isa_spec.listing import BLOCK_COUNT, SUB_BLOCK, Address, Launch, Location, Named, Register, evaluate
 from isa_spec.machine import Core as CoreKind
 from isa_spec.machine import Memory
@@ -46,6 +46,10 @@ class Plan:
     """How many blocks the chip holds at once."""
     teams: int
     """How many are simulated at once."""
+    window: range
+    """The blocks to run: all of them, but for a sample."""
+    budgets: tuple[int, ...] = ()
+    """For a sample that is cut short: the instructions for each core of a block to run."""
 
     @classmethod
     def of(cls, launch: Launch, executable: Executable, arguments: Arguments) -> "Plan":
@@ -55,7 +59,8 @@ class Plan:
         is_spread = launch.cube is None and launch.vector_cores == 1
         capacity = platform.vector_cores if is_spread else platform.cube_cores
         together = any(program.body.may_meet_all_cores for program in programs)
-        return cls(blocks, launch.vector_cores, programs, capacity, max(min(blocks, capacity), 1) if together else 1)
+        teams = max(min(blocks, capacity), 1) if together else 1
+        return cls(blocks, launch.vector_cores, programs, capacity, teams, range(blocks))
 
 
 class Execution(NamedTuple):
@@ -84,7 +89,7 @@ class HostCore:
         for name, value in (grid.slot_values | self._bases | {Named(SUB_BLOCK): self.sub_block}).items():
             if name in self.program.slots:
                 registers[self.program.slots[name]] = value
-        mode = grid.executable.mode
+        mode, waves = grid.executable.mode, ceil_div(len(plan.window), plan.teams)
         poisoned = self.memories if grid.executable.touches_memory else {}
         self.state = Core(
             code=self.program.code,
@@ -96,7 +101,8 @@ class HostCore:
             agent=(team * len(plan.programs) + position) * AGENTS_PER_CORE,
             atomic_slot=self.program.slots["atomic"],
             trace=pool(_FIRST_TRACE_WORDS if mode.timing else 0),
-            stream_ends=zeros(-(-plan.blocks // plan.teams) if mode.timing else 0),
+            stream_ends=zeros(waves),
+            executed_by_wave=zeros(waves),
             queues=np.empty(MOST_PIPES * (grid.queue_depth + 1) * grid.packet_size, np.int64),
             heads=zeros(MOST_PIPES),
             lengths=zeros(MOST_PIPES),
@@ -179,7 +185,9 @@ class Grid:
         self.machine = Machine(
             cores=tuple(core.state for core in self.cores),
             team_size=len(plan.programs),
-            blocks=plan.blocks,
+            blocks=len(plan.window),
+            order=np.arange(plan.window.start, plan.window.stop) if plan.window.start else zeros(0),
+            visits=zeros(len(self.sites)),
             queue_depth=self.queue_depth,
             packet_size=self.packet_size,
             signal_nodes=pool(1024),
@@ -224,7 +232,7 @@ class Grid:
 
     def trace(self) -> LaunchTrace:
         plan, traces = self.plan, {}
-        order = np.argsort(self.machine.order).tolist() if len(self.machine.order) else range(plan.blocks)
+        order = np.argsort(self.machine.order).tolist() if len(self.machine.order) else range(len(plan.window))
         for program in dict.fromkeys(plan.programs):
             teams: list[list[list[np.ndarray]]] = [[] for _ in range(plan.teams)]
             for core in self.cores:
@@ -233,4 +241,4 @@ class Grid:
             streams = [waves[turn // plan.teams] for turn in order for waves in teams[turn % plan.teams]]
             function = program.body.function
             traces[function.core] = FunctionTrace(function, program.constants, program.varying, streams)
-        return LaunchTrace(plan.blocks, plan.vector_cores, traces.get(CoreKind.CUBE), traces.get(CoreKind.VECTOR))
+        return LaunchTrace(len(plan.window), plan.vector_cores, traces.get(CoreKind.CUBE), traces.get(CoreKind.VECTOR))

@@ -8,13 +8,15 @@ import numpy as np
 
 from backend_sim.arguments import Arguments
 from backend_sim.call import Call
-from backend_sim.decode.executable import Executable, Mode, comes_from
+from backend_sim.decode.executable import Executable, Mode
 from backend_sim.decode.sites import Numbering
+from backend_sim.estimate import Estimate, combined
 from backend_sim.findings import Finding, KernelFault
 from backend_sim.native import native_enabled
 from backend_sim.options import RunOptions
 from backend_sim.timing import Timing, TimingModel
-from isa_spec.listing import Listing, Location
+from backend_sim.trace import LaunchTrace
+from isa_spec.listing import Listing
 from isa_spec.platform import Platform
 from isa_spec.verify import verify_listing
 
@@ -51,8 +53,13 @@ class Simulator:
         holds the scalar parameters and the symbolic sizes.
         """
         checks = options.checks or options.trap_nan  # the trap tells a real NaN from poison by its tag
-        mode = Mode(True, checks, options.timing, options.trap_nan, tuple(options.breakpoints), native_enabled())
-        return self._call(mode, tensors, scalars, options)
+        mode = Mode(native_enabled(), True, options.timing, checks, options.trap_nan, tuple(options.breakpoints))
+        executable = self._decoded(mode)
+        arguments = Arguments(executable, tensors, scalars)
+        call = Call(executable, arguments, options)
+        traces = call.run()
+        timing = self._time(traces, arguments, options, call.findings) if options.timing else None
+        return Result(tuple(call.findings), timing)
 
     def estimate(
         self,
@@ -63,27 +70,27 @@ class Simulator:
         """Time the listing without computing its values, and without changing any of `tensors`.
 
         Only what feeds control flow and addresses runs. `ValueError` names a tensor that this needs and lacks.
+        A very long launch is timed from a sample, which a note says.
         """
-        mode = Mode(values=False, checks=False, timing=True, trap_nan=False, breakpoints=(), native=native_enabled())
-        return self._call(mode, tensors or {}, scalars, replace(options, trap_nan=False))
+        mode = Mode(native_enabled(), values=False, timing=True)
+        executable, options = self._decoded(mode), replace(options, trap_nan=False, schedule=None)
+        arguments = Arguments(executable, tensors or {}, scalars)
+        estimate = Estimate(executable, lambda: self._decoded(replace(mode, timing=False)), arguments, options)
+        parts, findings = estimate.parts, estimate.findings
+        if all(part.work_factor == 1 for part in parts):
+            return Result(tuple(findings), self._time([part.trace for part in parts], arguments, options, findings))
+        timings = [self._time([part.trace], arguments, options, findings) for part in parts]
+        return Result(tuple(findings), combined(parts, timings))
 
-    def can_stop_at(self, breakpoint: int | Location) -> bool:
-        """Whether any instruction comes from that line."""
-        return any(comes_from(site, breakpoint) for site in self._numbering.sites)
-
-    def _call(
-        self, mode: Mode, tensors: Mapping[str, np.ndarray], scalars: Mapping[str, int | float], options: RunOptions
-    ) -> Result:
+    def _decoded(self, mode: Mode) -> Executable:
         if mode not in self._executables:  # threads may race to decode, and get equal results
             self._executables[mode] = Executable(self._numbering, mode, self._timing_model if mode.timing else None)
-        executable = self._executables[mode]
-        arguments = Arguments(executable, tensors, scalars)
-        call = Call(executable, arguments, options)
-        call.run()
-        if not mode.timing:
-            return Result(tuple(call.findings), None)
+        return self._executables[mode]
+
+    def _time(
+        self, traces: list[LaunchTrace], arguments: Arguments, options: RunOptions, findings: list[Finding]
+    ) -> Timing:
         try:
-            timing = self._timing_model.time(call.traces, arguments.device_ranges(), options.warm_l2)
+            return self._timing_model.time(traces, arguments.device_ranges(), options.warm_l2)
         except KernelFault as fault:
-            raise KernelFault([*fault.findings, *call.findings]) from None
-        return Result(tuple(call.findings), timing)
+            raise KernelFault([*fault.findings, *findings]) from None

@@ -16,12 +16,13 @@ from isa_spec.listing import Location
 class Mode:
     """The options that change the micro-ops."""
 
-    values: bool
-    checks: bool
-    timing: bool
-    trap_nan: bool
-    breakpoints: tuple[int | Location, ...]
     native: bool
+    values: bool
+    timing: bool
+    """With neither values nor timing, only control flow runs."""
+    checks: bool = False
+    trap_nan: bool = False
+    breakpoints: tuple[int | Location, ...] = ()
 
 
 class Executable:
@@ -29,11 +30,11 @@ class Executable:
         self.numbering, self.mode = numbering, mode
         bodies = numbering.bodies
         self.watched = [site for body in bodies.values() for site in watched_syncs(body)] if mode.checks else []
-        control = None if mode.values else ControlSlice(numbering)
+        control = None if mode.values else ControlSlice(numbering, jumps_only=not mode.timing)
         self.needed = None if control is None else frozenset(control.sites)
         """The sites that an estimate runs."""
         self.needed_tensors: frozenset[Region] = frozenset(control.tensors if control else ())
-        self.touches_memory = self.needed is None or any(site.written for site in self.needed)
+        self.touches_memory = control is None or control.writes
         recipe = Recipe(
             probe=probe,
             checks=mode.checks,
@@ -41,7 +42,7 @@ class Executable:
             watches={site: number for number, site in enumerate(self.watched, 1)},
             breaks=set(_breaks(numbering, mode.breakpoints)) if mode.breakpoints else None,
             needed=self.needed,
-            synchronises=self.touches_memory,
+            skims=not mode.values and not mode.timing,
         )
         self.programs: Mapping[str, Program] = {name: decode(body, recipe) for name, body in bodies.items()}
 

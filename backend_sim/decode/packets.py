@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from backend_sim.decode.sites import Site
+from backend_sim.decode.sites import SYNC_ACTIONS, Site
 from backend_sim.decode.slicing import is_data
 from backend_sim.decode.symbols import Term
 from backend_sim.engine.codes import Action, Flows, Packet, Role, Shape
@@ -12,15 +12,6 @@ from isa_spec.formula import choose
 from isa_spec.machine import Memory, Pipe
 from isa_spec.record import Effect, Operands
 from isa_spec.undefined import Flow
-
-SYNC_ACTIONS = {
-    Effect.SET_FLAG: Action.SET_FLAG,
-    Effect.WAIT_FLAG: Action.WAIT_FLAG,
-    Effect.BARRIER: Action.BARRIER,
-    Effect.SET_CROSS: Action.SET_CROSS,
-    Effect.WAIT_CROSS: Action.WAIT_CROSS,
-    Effect.FLUSH_CACHE: Action.FLUSH_CACHE,
-}
 
 
 def packet_words(

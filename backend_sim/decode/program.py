@@ -8,9 +8,9 @@ import numpy as np
 
 from backend_sim.decode.emitter import Emitter
 from backend_sim.decode.flow import BasicBlock, basic_blocks, state_after, state_bounds, target_of
-from backend_sim.decode.packets import SYNC_ACTIONS, flow_of, packet_words, shape_words
+from backend_sim.decode.packets import flow_of, packet_words, shape_words
 from backend_sim.decode.scalar_ops import native_meaning
-from backend_sim.decode.sites import Argument, Body, Region, Site
+from backend_sim.decode.sites import SYNC_ACTIONS, Argument, Body, Region, Site
 from backend_sim.decode.slicing import is_data
 from backend_sim.decode.symbols import MOST, Bounds, Symbol, Term
 from backend_sim.decode.tagging import tag_carriers
@@ -55,8 +55,8 @@ class Recipe:
     """None if no debugger will step."""
     needed: Container[Site] | None
     """For an estimate: the only sites whose values are computed."""
-    synchronises: bool
-    """An estimate in which nothing depends on order leaves flags to the timing model."""
+    skims: bool
+    """Whether to leave out the sites that are not needed altogether, guards and all."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +64,8 @@ class Program:
     body: Body
     code: np.ndarray
     registers: np.ndarray
+    end: int
+    """Where in `code` the function ends."""
     variables: int
     """How many slots, from the first, a block changes and needs reset."""
     slots: Mapping[Hashable, int]
@@ -108,7 +110,8 @@ class _Decoder:
         for position, target in self.branches:
             out.code[position] = entries[target]
         code, registers = np.array(out.code, np.int64), np.array(out.initial, np.int64)
-        return Program(self.body, code, registers, self.variables, out.slots, self.packet_size, *self._column_tables())
+        end, tables = entries[len(self.body.sites)], self._column_tables()
+        return Program(self.body, code, registers, end, self.variables, out.slots, self.packet_size, *tables)
 
     def _column_tables(self) -> tuple[np.ndarray, np.ndarray]:
         count = len(self.body.sites)
@@ -132,6 +135,8 @@ class _Decoder:
     def _site(self, site: Site) -> "Term | None":
         """Returns, for a jump, whether it is taken."""
         out, recipe, opcode = self.out, self.recipe, site.instruction.opcode
+        if recipe.skims and site.effect is not Effect.JUMP and site not in (recipe.needed or ()):
+            return None
         if recipe.breaks is not None:
             out.emit(Op.BREAK, site.number, c=int(site in recipe.breaks))
         state = {name: out.read(name, bounds) for name, bounds in self.state.items()}
@@ -149,9 +154,8 @@ class _Decoder:
                 out.assign(name, value)
             self.state = state_after(site, self.state)
         elif site.effect in SYNC_ACTIONS:
-            if recipe.synchronises:
-                operands = [getattr(o, operand.name) for operand in opcode.operands]
-                self._issue(packet_words(site, {Packet.WATCH: recipe.watches.get(site, 0)}, operands))
+            operands = [getattr(o, operand.name) for operand in opcode.operands]
+            self._issue(packet_words(site, {Packet.WATCH: recipe.watches.get(site, 0)}, operands))
         elif recipe.needed is None or site in recipe.needed:
             if site.effect is Effect.COMPUTE:
                 self._compute(site, o)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from backend_sim.decode.symbols import leaf
+from backend_sim.engine.codes import Action
 from backend_sim.native.intrinsics import wrap
 from isa_spec.footprint import Footprint, Use
 from isa_spec.listing import Address, Buffer, Function, Instruction, Label, Listing, Location, Register, Tensor, Value
@@ -14,6 +15,15 @@ from isa_spec.numerics import float_bits
 from isa_spec.platform import Platform
 from isa_spec.record import INITIAL_STATE, Effect, Kind, Operand, Operands
 from isa_spec.spelling import ON_CHIP, kind_in, spell_mnemonic
+
+SYNC_ACTIONS = {
+    Effect.SET_FLAG: Action.SET_FLAG,
+    Effect.WAIT_FLAG: Action.WAIT_FLAG,
+    Effect.BARRIER: Action.BARRIER,
+    Effect.SET_CROSS: Action.SET_CROSS,
+    Effect.WAIT_CROSS: Action.WAIT_CROSS,
+    Effect.FLUSH_CACHE: Action.FLUSH_CACHE,
+}
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from backend_sim.decode.flow import basic_blocks, propagate_backwards
-from backend_sim.decode.sites import Argument, Body, Numbering, Region, Site
+from backend_sim.decode.sites import SYNC_ACTIONS, Argument, Body, Numbering, Region, Site
 from isa_spec.footprint import Strided, Use
 from isa_spec.listing import REGISTERS, Address
 from isa_spec.machine import Memory
@@ -28,13 +28,17 @@ def is_data(site: Site, argument: Argument) -> bool:
 
 
 class ControlSlice:
-    def __init__(self, numbering: Numbering) -> None:
+    def __init__(self, numbering: Numbering, jumps_only: bool) -> None:
+        """With `jumps_only`, it holds what feeds control flow, and any flags that those sites rely on."""
+        self._jumps_only = jumps_only
         self.sites: set[Site] = set()
         self.tensors: set[Region] = set()
         """The tensors that those sites read."""
-        known = -1
-        while known != len(self.tensors):  # what one core reads from GM, any other may have written
-            known = len(self.tensors)
+        self.writes = False
+        """Whether any of them writes to memory."""
+        known = None
+        while known != (len(self.tensors), self.writes):  # what one core reads from GM, any other may have written
+            known = len(self.tensors), self.writes
             for body in numbering.bodies.values():
                 self._slice(body)
 
@@ -48,9 +52,13 @@ class ControlSlice:
             reaches = sets | (_DATA_STATE if site.effect is Effect.STATE else 0)
             for region in written:
                 reaches |= sharing.get(region, 0)
-            if live & reaches or not self.tensors.isdisjoint(written):
+            is_order = self.writes and site.effect in SYNC_ACTIONS
+            if is_order or live & reaches or not self.tensors.isdisjoint(written):
                 self.sites.add(site)
+                self.writes |= bool(written)
                 live = live & ~(sets | _overwritten(site, body)) | self._reads(site)
+            if self._jumps_only and site.effect is not Effect.JUMP:
+                return live
             return live | register_bits(argument for argument in site.arguments if not is_data(site, argument))
 
         propagate_backwards(basic_blocks(body), live_before)

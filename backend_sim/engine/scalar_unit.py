@@ -42,7 +42,8 @@ def run_core(machine: Machine, core: Core) -> int:
                 core.cycles += c
                 core.executed += d
                 machine.fuel -= d
-                if core.executed > machine.budget:
+                machine.visits[a] += d
+                if core.executed > core.budget:
                     machine.site, status = a, Status.HUNG
                 elif machine.fuel < 0:
                     status = Status.PAUSE

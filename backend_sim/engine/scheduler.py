@@ -88,8 +88,7 @@ def _start_block(machine: Machine, core: Core, block: int) -> None:
 def _end_wave(machine: Machine) -> None:
     for number in range(machine.resident):
         core = machine.cores[number]
-        if len(core.stream_ends) > 0:
-            core.stream_ends[machine.wave] = core.trace.used
+        core.stream_ends[machine.wave], core.executed_by_wave[machine.wave] = core.trace.used, core.executed
         if machine.checking:
             note_left_set(machine.checks, core)
     machine.wave += 1

@@ -50,6 +50,9 @@ class Core(Record):
     """Whether its scalar program has. Its pipes may still be busy."""
     stepping: bool
     executed: int
+    budget: int
+    """The most instructions that it may execute for a block."""
+    executed_by_wave: I64
     cycles: int
     trace: Pool
     stream_ends: I64
@@ -152,7 +155,8 @@ class Machine(Record):
     queue_depth: int
     packet_size: int
     signal_nodes: Pool
-    budget: int
+    visits: I64
+    """For the last site of each basic block: the instructions executed in it."""
     fuel: int
     """Roughly, the instructions left until the next pause."""
     random: int
