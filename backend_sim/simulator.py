@@ -8,7 +8,7 @@ import numpy as np
 
 from backend_sim.arguments import Arguments
 from backend_sim.call import Call
-from backend_sim.decode.executable import Executable, Mode
+from backend_sim.decode.executable import Executable, Mode, comes_from
 from backend_sim.decode.sites import Numbering
 from backend_sim.estimate import Estimate, combined
 from backend_sim.findings import Finding, KernelFault
@@ -16,7 +16,7 @@ from backend_sim.native import native_enabled
 from backend_sim.options import RunOptions
 from backend_sim.timing import Timing, TimingModel
 from backend_sim.trace import LaunchTrace
-from isa_spec.listing import Listing
+from isa_spec.listing import Listing, Location
 from isa_spec.platform import Platform
 from isa_spec.verify import verify_listing
 
@@ -81,6 +81,10 @@ class Simulator:
             return Result(tuple(findings), self._time([part.trace for part in parts], arguments, options, findings))
         timings = [self._time([part.trace], arguments, options, findings) for part in parts]
         return Result(tuple(findings), combined(parts, timings))
+
+    def can_stop_at(self, breakpoint: int | Location) -> bool:
+        """Whether any instruction comes from that line. The host side checks its breakpoints with this."""
+        return any(comes_from(site, breakpoint) for site in self._numbering.sites)
 
     def _decoded(self, mode: Mode) -> Executable:
         if mode not in self._executables:  # threads may race to decode, and get equal results
