@@ -23,8 +23,10 @@ class Choices:
     """The size of each temporary that a vector operation may take."""
     tile_shrink: int = 1
     """How many times smaller than its first estimate a vector tile is made."""
-    most_stages: int = 16
+    most_stages: int = 15
     """A cap on the versions of a buffer."""
+    pad_rows: bool = True
+    """Whether the author's UB buffers may grow so that their rows are aligned."""
 
 
 @dataclass

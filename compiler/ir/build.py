@@ -94,6 +94,10 @@ class Names:
     def __init__(self, taken: Iterable[str] = ()) -> None:
         self._taken = set(taken)
 
+    def copy(self) -> "Names":
+        """For a trial whose names may be thrown away."""
+        return Names(self._taken)
+
     def fresh(self, wanted: str) -> str:
         name, stem, number = wanted, re.sub(r"_\d+$", "", wanted), 0
         while name in self._taken:

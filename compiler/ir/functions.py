@@ -8,7 +8,7 @@ import numpy as np
 
 from isa_spec.dtypes import DType
 from isa_spec.instructions.scalar import COMPARISONS, LIBRARY
-from isa_spec.numerics import Rounding, convert, widen
+from isa_spec.numerics import Rounding, convert, greater, lesser, widen
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,8 @@ FUNCTIONS: dict[str, Function] = {
     "floormod": Function(2, lambda a, b: a - np.floor(a / b) * b if a.dtype.kind == "f" else a - a // b * b),
     "truncdiv": Function(2, _truncdiv),
     "truncmod": Function(2, lambda a, b: a - _truncdiv(a, b) * b),
-    "min": Function(2, np.minimum),
-    "max": Function(2, np.maximum),
+    "min": Function(2, lesser),
+    "max": Function(2, greater),
     "neg": Function(1, np.negative),
     "abs": Function(1, np.abs),
     "and": Function(2, np.bitwise_and),  # these four are logical on bools, and evaluate both sides

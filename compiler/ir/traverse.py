@@ -10,12 +10,12 @@ from compiler.ir.nodes import (
     Buffer,
     Call,
     Const,
-    Expr,
     For,
     Fused,
     If,
     Kernel,
     Launch,
+    Load,
     Node,
     Parallel,
     Rotate,
@@ -137,6 +137,11 @@ def map_blocks(stmt: Stmt, change: Callable[[Block], Iterable[Stmt]]) -> Stmt:
     return replace(stmt, **{name: tuple(change(getattr(stmt, name))) for name in names}) if names else stmt  # type: ignore[arg-type]
 
 
+def with_blocks(stmt: Stmt, blocks: Iterable[Block]) -> Stmt:
+    remaining = iter(blocks)
+    return map_blocks(stmt, lambda _: next(remaining))
+
+
 def rewrite(root: T, change: Callable[[Any], Any]) -> T:
     """Apply `change` to every node under a node or a tuple of them, children first."""
 
@@ -189,15 +194,14 @@ def map_launches(kernel: Kernel, change: Callable[[Launch], Launch]) -> Kernel:
     return replace(kernel, body=tuple(change(stmt) if isinstance(stmt, Launch) else stmt for stmt in kernel.body))
 
 
-def map_streams(kernel: Kernel, change: Callable[[Launch, Scope], Iterable[Stmt]]) -> Kernel:
-    """Replace the body of each core's stream, in a kernel whose cores are assigned."""
+def is_lanewise(value: Node) -> bool:
+    """Whether an expression of a `Map` differs from lane to lane."""
+    if isinstance(value, Call):
+        if "lanewise" not in value.__dict__:
+            value.__dict__["lanewise"] = not value.args or any(map(is_lanewise, value.args))
+        return value.__dict__["lanewise"]
+    return not isinstance(value, Const | Var | Load)
 
-    def each_stream(launch: Launch) -> Launch:
-        scopes = (scope for scope in launch.body if isinstance(scope, Scope))
-        return replace(launch, body=tuple(replace(scope, body=tuple(change(launch, scope))) for scope in scopes))
 
-    return map_launches(kernel, each_stream)
-
-
-def uses(root: Node, variables: Iterable[Expr]) -> bool:
+def uses(root: Node, variables: Iterable[Node]) -> bool:
     return not leaves(root).isdisjoint(variables)

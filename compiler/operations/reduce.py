@@ -6,12 +6,20 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from compiler.ir.nodes import Op
+from compiler.ir.build import const
+from compiler.ir.nodes import Const, Op
 from compiler.operations.record import operation
+from isa_spec.dtypes import DType
 from isa_spec.footprint import Use
 
 if TYPE_CHECKING:
     from compiler.interpreter.core import CoreState
+
+
+def identity_of(how: str, dtype: DType) -> Const:
+    """The result of reducing nothing."""
+    low, high = (float("-inf"), float("inf")) if dtype.is_float else dtype.int_range
+    return const({"add": 0, "max": low, "min": high}[how], dtype)
 
 
 def _result_use(op: Op, name: str) -> Use | None:

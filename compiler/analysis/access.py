@@ -1,0 +1,127 @@
+"""What one statement reads and writes, and on which pipe."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from compiler.analysis.regions import Region, element_offset, view_region, whole_region
+from compiler.ir.arithmetic import Ranges, bounds, product
+from compiler.ir.build import constant
+from compiler.ir.nodes import Address, Block, Buffer, Expr, Instr, Lanes, Load, Map, Op, Spread, Stmt, Store, View
+from compiler.ir.traverse import buffers_in, operands_of, statements, walk
+from compiler.operations.copy import COPY
+from compiler.operations.lifetime import DISCARD
+from isa_spec.footprint import Strided, Use
+from isa_spec.machine import BLOCK, Arch, Memory, Pipe
+from isa_spec.record import INITIAL_STATE, Kind
+
+
+@dataclass(frozen=True)
+class Access:
+    buffer: Buffer
+    """The storage, never an alias."""
+    region: Region
+    writes: bool
+    pipe: Pipe
+    covers: bool = False
+    """It is a write that leaves nothing in its region as it was."""
+
+
+_COPY_PIPES = {Memory.GM: Pipe.MTE2, Memory.L1: Pipe.MTE1, Memory.L0C: Pipe.FIX}
+
+
+def pipe_of(stmt: Stmt) -> Pipe:
+    """The pipe that does a simple statement's work."""
+    if isinstance(stmt, Instr):
+        return stmt.opcode.pipe_of(stmt.form)
+    if isinstance(stmt, Op) and stmt.operation is COPY:
+        src, dst = stmt["src"].buffer.memory, stmt["dst"].buffer.memory
+        return _COPY_PIPES.get(src, Pipe.V if dst is Memory.UB else Pipe.MTE3)
+    if isinstance(stmt, Op) and (views := stmt.operation.uses(stmt)):
+        return Pipe.M if views[-1][0].buffer.memory is Memory.L0C else Pipe.V
+    return Pipe.V if isinstance(stmt, Map) else Pipe.S
+
+
+def own_accesses(stmt: Stmt, ranges: Ranges) -> list[Access]:
+    """The accesses of a statement itself, reads first, leaving out those of statements nested in it."""
+    operands = [operand for operand in operands_of(stmt) if buffers_in(operand)]
+    found = [_element(item, False, ranges) for item in walk(operands) if isinstance(item, Load)]
+    pipe = pipe_of(stmt)
+    if isinstance(stmt, Store):
+        found.append(_element(stmt, True, ranges))
+    elif isinstance(stmt, Instr):
+        found += _instruction_accesses(stmt, pipe, ranges)
+    elif isinstance(stmt, Op):
+        for view, use in stmt.operation.uses(stmt):
+            region, exact = view_region(view, ranges)
+            found += _used(view.buffer, region, use, pipe, exact)
+    elif isinstance(stmt, Map):
+        found += _map_accesses(stmt, ranges)
+    return sorted(found, key=lambda access: access.writes)
+
+
+def gm_accesses(block: Block) -> list[Access]:
+    """Every access to GM in a block, at any depth."""
+    touching = (stmt for stmt in statements(block) if any(b.memory is Memory.GM for b in buffers_in(stmt)))
+    return [access for stmt in touching for access in own_accesses(stmt, {}) if access.buffer.memory is Memory.GM]
+
+
+def is_discard(stmt: Stmt) -> bool:
+    return isinstance(stmt, Op) and stmt.operation is DISCARD
+
+
+def _used(buffer: Buffer, region: Region, use: Use, pipe: Pipe, exact: bool = False) -> Iterator[Access]:
+    if Use.READ in use:
+        yield Access(buffer.storage, region, False, pipe)
+    if Use.WRITE in use:
+        yield Access(buffer.storage, region, True, pipe, exact and use is Use.WRITE)
+
+
+def _element(item: Load | Store, writes: bool, ranges: Ranges) -> Access:
+    size = item.buffer.dtype.size
+    region = Region.at(element_offset(item.buffer, item.indices) * size, size, ranges)
+    return Access(item.buffer.storage, region, writes, Pipe.S, writes and region.high - region.low == size)
+
+
+def _map_accesses(stmt: Map, ranges: Ranges) -> Iterator[Access]:
+    def touched(view: View, as_bits: bool) -> tuple[Region, bool]:
+        return (whole_region(view.buffer), False) if as_bits else view_region(view, ranges)
+
+    for lanes in walk(stmt.value):
+        if isinstance(lanes, Lanes):
+            region, _ = touched(lanes.view, lanes.spread in (Spread.BITS, Spread.REPEAT_BITS))
+            yield from _used(lanes.view.buffer, region, Use.READ, Pipe.V)
+    region, exact = touched(stmt.dst, stmt.packed)
+    yield from _used(
+        stmt.dst.buffer, region, Use.WRITE, Pipe.V, exact and stmt.count in (None, product(stmt.dst.extents))
+    )
+
+
+def _instruction_accesses(stmt: Instr, pipe: Pipe, ranges: Ranges) -> Iterator[Access]:
+    """The record's footprints, with each operand at its greatest: footprints only grow with their operands."""
+    addresses = {
+        operand.name: value
+        for operand, value in zip(stmt.opcode.operands, stmt.operands, strict=True)
+        if isinstance(value, Address)
+    }
+    if not addresses:
+        return
+    values, fixed = [], True
+    for operand, value in zip(stmt.opcode.operands, stmt.operands, strict=True):
+        if operand.kind is Kind.INT and isinstance(value, Expr):
+            values.append(max(0, min(bounds(value, ranges)[1], operand.limits[1] if operand.limits else 1 << 32)))
+            fixed &= constant(value) is not None
+        else:
+            values.append(0)
+    state = dict(INITIAL_STATE)
+    if stmt.mask:
+        state["mask_count" if stmt.mask.counter else "mask_top"] = max(0, bounds(stmt.mask.lanes, ranges)[1])
+    for footprint in stmt.opcode.footprints(stmt.opcode.bind(Arch.A2, stmt.form, values, state)):
+        address, pitch, width = addresses[footprint.operand], 0, 0
+        if isinstance(footprint, Strided):
+            steps = [stride for count, stride in footprint.loops if count > 1]
+            pitch, width = (steps[0], footprint.run) if fixed and len(steps) == 1 else (0, 0)
+        elif fixed and footprint.blk == 1:
+            pitch, width = footprint.rep * BLOCK, footprint.sweep.body * footprint.dtype.size
+        rows = (pitch, width) if width < pitch else ()
+        region = Region.at(address.offset + footprint.offset, footprint.span, ranges, *rows)
+        yield from _used(address.buffer, region, footprint.use, pipe)

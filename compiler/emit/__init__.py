@@ -1,0 +1,1 @@
+"""From the lowered IR to a listing."""

@@ -1,0 +1,156 @@
+"""A `Map`: finding one shape over which all its views are strided operands."""
+
+from dataclasses import replace
+
+from compiler.analysis.regions import boxes_apart, share_bytes, view_region
+from compiler.ir.arithmetic import divides, product
+from compiler.ir.build import ONE, ZERO, constant, view
+from compiler.ir.nodes import Address, Call, Expr, Lanes, Map, Spread, View
+from compiler.lowering.builder import Builder, lowers
+from compiler.lowering.lanes import compute, map_leaves
+from compiler.lowering.operand import Operand, collapsed, dense, is_contiguous, over, start_of
+from compiler.lowering.strip import Bits, lane_nodes, needs_scratch
+from isa_spec.dtypes import DType
+
+_BROADCASTS = (Spread.ROW, Spread.COLUMN)
+_BITS = (Spread.BITS, Spread.REPEAT_BITS)
+
+
+@lowers(Map)
+def lower_map(b: Builder, stmt: Map) -> None:
+    dst, value = stmt.dst, stmt.value
+    leaves = [item for item in lane_nodes(value) if isinstance(item, Lanes)]
+    count = None if stmt.count == product(dst.extents) and not stmt.packed else stmt.count
+    broadcasts = any(leaf.spread in _BROADCASTS for leaf in leaves)
+    only_flat = count is not None or any(leaf.spread in _BITS for leaf in leaves)
+    if only_flat and broadcasts:
+        value = map_leaves(value, lambda leaf: _spread_out(b, leaf, dst))
+        return lower_map(b, replace(stmt, value=value))
+    if only_flat and not stmt.packed and not is_contiguous(dst):
+        packed = _copy_of(b, dst)
+        lower_map(b, replace(stmt, dst=packed, value=value))
+        return lower_map(b, Map(dst, Lanes(packed)))
+    if only_flat:
+        shape = [product(dst.extents) if count is None else count]
+    else:
+        shape = _shape(b, dst, leaves, broadcasts)
+    target = Bits(start_of(dst).address) if stmt.packed else over(dst, shape)
+    assert target is not None
+    one_instruction = (
+        len(shape) == 1
+        and not needs_scratch(value)
+        and all(start_of(v).is_aligned for v in (dst, *(x.view for x in leaves)))
+    )
+
+    def operand(leaf: Expr) -> Expr:
+        if not isinstance(leaf, Lanes):
+            return leaf
+        if leaf.spread in _BITS:
+            return _aligned_bits(b, leaf, shape[0])
+        placed = _operand(leaf, shape)
+        if placed is None or (
+            placed != target and not one_instruction and _may_overlap(b, leaf.view, dst, placed, target)
+        ):
+            placed = _operand(replace(leaf, view=_copy_of(b, leaf.view)), shape)
+        assert placed is not None
+        return placed
+
+    value = map_leaves(value, operand)
+    if isinstance(target, Operand) and (flat := _across_padding(dst, target, value, shape)):
+        shape, target, value = flat
+    if isinstance(target, Bits) and not start_of(dst).is_aligned:
+        return _through_aligned_bits(b, shape, dst, value)
+    compute(b, [b.maximum(extent, 0) for extent in shape], target, value)
+
+
+def _shape(b: Builder, dst: View, leaves: list[Lanes], broadcasts: bool) -> list[Expr]:
+    """The shape of the fewest axes that the most views fit; the destination always does."""
+    cols = dst.extents[-1]
+    if broadcasts:
+        own = [extent for extent in dst.extents[:-1] if extent != ONE]
+        candidates = [[product(own), cols], [*(own or [ONE]), cols]]
+    else:
+        views = [dst, *(leaf.view for leaf in leaves if product(leaf.view.extents) == product(dst.extents))]
+        candidates = [[extent for extent, _ in collapsed(each)] for each in views]
+    fitting = [shape for shape in candidates if over(dst, shape)]
+    best = min(fitting, key=lambda shape: (sum(_operand(leaf, shape) is None for leaf in leaves), len(shape)))
+    return best
+
+
+def _operand(leaf: Lanes, shape: list[Expr]) -> Operand | None:
+    if leaf.spread is Spread.FLAT:
+        return over(leaf.view, shape)
+    if leaf.spread is Spread.ROW:
+        row = over(leaf.view, shape[-1:])
+        return row and row.with_strides(*(0 for _ in shape[:-1]), *row.strides)
+    column = over(leaf.view, shape[:-1])
+    return column and column.with_strides(*column.strides, 0)
+
+
+def _may_overlap(b: Builder, source: View, dst: View, placed: Operand, target: Operand | Bits) -> bool:
+    if not share_bytes(source.buffer, dst.buffer) or boxes_apart(source, dst, b.ranges):
+        return False
+    if isinstance(target, Operand) and placed.strides == target.strides and placed.dtype.size == target.dtype.size:
+        bases = [place.buffer.storage.address or 0 for place in (placed, target)]
+        if placed.address.offset + bases[0] == target.address.offset + bases[1]:
+            return False  # the same elements, under two names
+    if source.buffer.storage != dst.buffer.storage:
+        return True
+    return view_region(source, b.ranges)[0].meets(view_region(dst, b.ranges)[0], b.ranges)
+
+
+def _scratch_like(b: Builder, source: View, dtype: DType) -> View:
+    shape = [min(b.greatest(extent), size) for extent, size in zip(source.extents, source.buffer.dims, strict=True)]
+    return view(b.temporary(dtype, *shape, name="packed"), [0] * len(shape), source.extents)
+
+
+def _copy_of(b: Builder, source: View) -> View:
+    """A view's elements, packed in scratch."""
+    ragged = [axis for axis, extent in enumerate(source.extents) if constant(extent) is None]
+    if ragged and any(extent != ONE for extent in source.extents[: ragged[-1]]):
+        message = f"{source.buffer.name} has a run-time row length here, so it must have the other operands' shape"
+        raise b.error(message, "slice every operand alike, and keep the destination clear of the sources")
+    packed = _scratch_like(b, source, source.buffer.dtype)
+    lower_map(b, Map(packed, Lanes(source)))
+    return packed
+
+
+def _spread_out(b: Builder, leaf: Expr, dst: View) -> Expr:
+    if not isinstance(leaf, Lanes) or leaf.spread not in _BROADCASTS:
+        return leaf
+    full = _scratch_like(b, dst, leaf.dtype)
+    lower_map(b, Map(full, leaf))
+    return Lanes(full)
+
+
+def _aligned_bits(b: Builder, leaf: Lanes, lanes: Expr) -> Bits:
+    start, reused = start_of(leaf.view), leaf.spread is Spread.REPEAT_BITS
+    if start.is_aligned:
+        return Bits(start.address, reused)
+    length = b.minimum((lanes + 7) // 8, leaf.view.buffer.version_bytes - start.address.offset)
+    bits = dense(b.temporary(DType.U8, b.greatest(length), name="bits"))
+    compute(b, [length], bits, start.retyped(DType.U8, b.context.names.fresh("bytes")))
+    return Bits(bits.address, reused)
+
+
+def _through_aligned_bits(b: Builder, shape: list[Expr], dst: View, value: Expr) -> None:
+    length = (shape[0] + 7) // 8
+    bits = b.temporary(DType.U8, b.greatest(length), name="bits")
+    compute(b, [b.maximum(shape[0], 0)], Bits(Address(bits, ZERO)), value)
+    compute(b, [length], start_of(dst).retyped(DType.U8, b.context.names.fresh("bytes")), dense(bits))
+
+
+def _across_padding(
+    dst: View, target: Operand, value: Expr, shape: list[Expr]
+) -> tuple[list[Expr], Operand, Expr] | None:
+    """Whole rows that are all padded alike are one flat run: nothing can see what the padding gets."""
+    pitch, nodes = dst.buffer.pitch, lane_nodes(value)
+    if not pitch or len(shape) != 2 or shape[1] != dst.buffer.shape[-1] or dst.origin[-1] != ZERO:
+        return None
+    leaves = [item for item in (target, *nodes) if not (isinstance(item, Call) and item.args)]
+    if not all(
+        isinstance(leaf, Operand) and leaf.strides == (pitch, 1) and leaf.buffer.pitch and divides(pitch, leaf.offset)
+        for leaf in leaves
+    ):
+        return None
+    return [shape[0] * pitch], target.with_strides(1), map_leaves(value, lambda leaf: leaf.with_strides(1))

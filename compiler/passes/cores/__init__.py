@@ -1,0 +1,1 @@
+"""The cube/vector split, and the hand-offs between the two sides."""

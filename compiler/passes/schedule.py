@@ -1,0 +1,61 @@
+"""Issue each load from GM as early in its block as the dependence graph allows.
+
+    vexp a, a; vadd b, a, a; copy_gm_ub c, X   ->   copy_gm_ub c, X; vexp a, a; vadd b, a, a
+
+The scalar unit issues in order and stalls on a full queue, so a load that stands behind a long run of vector
+work starts late. Only compiler-made launches and those at opt_level 2 change: an author's order is their own.
+"""
+
+from compiler.analysis.access import is_discard, pipe_of
+from compiler.analysis.dependence import Dependences
+from compiler.analysis.ranges import map_streams
+from compiler.ir.arithmetic import Ranges
+from compiler.ir.nodes import Block, Instr, Kernel, Launch, Scope, Stmt
+from compiler.ir.traverse import blocks_of, buffers_in, statements, with_blocks
+from compiler.options import Context
+from isa_spec.machine import Pipe
+from isa_spec.record import Effect
+
+
+def run(kernel: Kernel, context: Context) -> Kernel:
+    def schedule(launch: Launch, scope: Scope, ranges: Ranges) -> Block:
+        on_chip = [buffer for buffer in buffers_in(scope) if buffer.memory.core]  # type: ignore[union-attr]
+        ours = context.options.opt_level >= 2 or all(buffer.temporary for buffer in on_chip)
+        if not (launch.auto_sync and ours and context.enabled("schedule")):
+            return scope.body
+        return _hoist_loads(Dependences(scope.body, ranges))
+
+    return map_streams(kernel, schedule)
+
+
+def _hoist_loads(graph: Dependences) -> Block:
+    order: list[int] = []
+    for position, stmt in enumerate(graph.block):
+        place = len(order)
+        moving = [position]
+        if isinstance(stmt, Instr) and stmt.opcode.effect is Effect.WORK and pipe_of(stmt) is Pipe.MTE2:
+            if order and is_discard(graph.block[order[-1]]) and _share_buffers(graph.block[order[-1]], stmt):
+                moving.insert(0, order.pop())  # its destination's life starts with it
+            needs = {
+                source for source, _, edge in graph.graph.in_edges(position, data="dependence") if not edge.distance
+            }
+            place = len(order)
+            while place and order[place - 1] not in needs and _can_pass(graph.block[order[place - 1]], stmt):
+                place -= 1
+        order[place:place] = moving
+    return tuple(with_blocks(graph.block[position], map(_hoist_loads, graph.inner[position])) for position in order)
+
+
+def _share_buffers(a: Stmt, b: Stmt) -> bool:
+    return bool({buffer.storage for buffer in buffers_in(a)} & {buffer.storage for buffer in buffers_in(b)})
+
+
+def _can_pass(other: Stmt, load: Stmt) -> bool:
+    """Whether `other` is only work on other pipes: no binding, signal or change of state."""
+
+    def is_plain(stmt: Stmt) -> bool:
+        if isinstance(stmt, Instr):
+            return stmt.opcode.effect is Effect.WORK and pipe_of(stmt) is not Pipe.MTE2
+        return bool(blocks_of(stmt)) or is_discard(stmt)
+
+    return all(map(is_plain, statements((other,)))) and not _share_buffers(other, load)

@@ -1,0 +1,1 @@
+"""Sync insertion: flags and barriers between just the pipes that conflict."""

@@ -1,0 +1,211 @@
+"""Order the pipes of each core. It runs on physical addresses, since shared bytes make hazards of their own.
+
+    for i in range(n):          set_flag.v.mte2 0
+        copy_gm_ub a, X    ->   for i in range(n):
+        vexp b, a                   wait_flag.v.mte2 0; copy_gm_ub a, X; set_flag.mte2.v 0
+                                    wait_flag.mte2.v 0; vexp b, a; set_flag.v.mte2 0
+                                wait_flag.v.mte2 0
+
+With automatic sync it orders every conflict. Without, it orders only what the author cannot or need not:
+dependent vector instructions, element accesses, small multiplies, the compiler's temporaries, and buffers that
+the planner laid over each other. Where ids run out, and when the pass is disabled, it drains every pipe instead.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from compiler.analysis.dependence import Dependence, Dependences
+from compiler.analysis.ranges import map_streams
+from compiler.ir.arithmetic import Ranges, bounds, ceil_div
+from compiler.ir.build import expr, instr
+from compiler.ir.nodes import Address, Block, Buffer, Expr, Instr, Kernel, Launch, Op, Rotate, Scope, Stmt, Var
+from compiler.ir.traverse import statements, with_blocks
+from compiler.operations.sync import FENCE
+from compiler.options import Context
+from compiler.passes.sync.author_ids import AuthorIds, Pair, is_authors_flag
+from compiler.passes.sync.order import Link, Tick, at
+from compiler.passes.sync.plan import Plan, plan_block
+from isa_spec.machine import EVENT_IDS, FRACTAL_ROWS, Memory, Pipe, has_flag
+
+_SELF_ORDERING_FRACTALS = 10  # multiplies into a smaller accumulator need a barrier between them
+
+
+def run(kernel: Kernel, context: Context) -> Kernel:
+    return map_streams(kernel, lambda launch, scope, ranges: _Stream(launch, scope, ranges, context).run())
+
+
+@dataclass(frozen=True)
+class _Event:
+    """Consecutive ids that a flag takes in turn, as `phase` counts its block's executions."""
+
+    first: int
+    count: int
+    phase: Var | None
+
+    def id(self, back: int = 0) -> Expr:
+        """The id that was set `back` executions ago."""
+        if self.phase is None:
+            return expr(self.first)
+        ahead = -back % self.count
+        return self.first + ((self.phase + ahead) % self.count if ahead else self.phase)
+
+
+class _Stream:
+    def __init__(self, launch: Launch, scope: Scope, ranges: Ranges, context: Context) -> None:
+        self.launch, self.core, self.context = launch, scope.core, context
+        self.graph = Dependences(scope.body, ranges)
+        self.author = AuthorIds(scope.body, scope.core, ranges, context)
+        self.small_accumulators = _small_accumulators(scope.body, ranges)
+        self.taken: dict[Pair, set[int]] = defaultdict(set)
+        self.plans: dict[int, Plan] = {}
+        self.events: dict[int, list[_Event | None]] = {}
+        self.primed: list[tuple[Link, _Event]] = []
+
+    def run(self) -> Block:
+        graphs = [graph for graph in self.graph.walk() if graph.block]
+        for graph in reversed(graphs):
+            self.plans[id(graph)] = plan_block(graph, self.core, self._must_order, self.plans)
+        alike: dict[tuple, list[_Event | None]] = {}
+        for graph in sorted(graphs, key=lambda graph: -graph.loop_depth):  # the hottest choose first
+            plan = self.plans[id(graph)]
+            key = (_height(graph), _signature(plan)) if graph.cyclic else (id(graph),)
+            if key not in alike:
+                alike[key] = self._allocate(plan)
+            self.events[id(graph)] = alike[key]
+        ends: dict[str, list[Stmt]] = {"set_flag": [], "wait_flag": []}
+        for link, event in self.primed:
+            for back in range(link.distance, 0, -1):
+                first = expr(event.first + -back % event.count)
+                ends["set_flag"].append(_flag("set_flag", link, first))
+                ends["wait_flag"].append(_flag("wait_flag", link, event.id(back)))
+        return (*ends["set_flag"], *self._write(self.graph), *ends["wait_flag"])
+
+    def _must_order(self, edge: Dependence) -> bool:
+        source, sink = edge.source, edge.sink
+        if source.pipe is Pipe.S and (sink.pipe is Pipe.S or not source.writes or source.buffer.memory is Memory.GM):
+            return False  # it is complete, or in the cache, before anything later issues
+        if source.pipe is sink.pipe is Pipe.M:
+            return bool({source.buffer, sink.buffer} & self.small_accumulators)
+        if self.launch.auto_sync or Pipe.S in (source.pipe, sink.pipe) or source.pipe is sink.pipe is Pipe.V:
+            return True
+        planned = source.buffer != sink.buffer and not (source.buffer.pinned and sink.buffer.pinned)
+        return planned or source.buffer.temporary
+
+    def _take(self, pair: Pair, count: int) -> int | None:
+        if "sync" in self.context.options.disabled or not has_flag(self.core, *pair):
+            return None
+        busy = self.taken[pair] | self.author.taken(pair)
+        first = next((n for n in range(EVENT_IDS - count + 1) if busy.isdisjoint(range(n, n + count))), None)
+        self.taken[pair].update(range(first, first + count) if first is not None else ())
+        return first
+
+    def _allocate(self, plan: Plan) -> list[_Event | None]:
+        """An event for each flag, in the order of `_in_order`; None where no ids are left."""
+        events: list[_Event | None] = []
+        phases: dict[int, Var] = {}
+        chains: list[tuple[list[Link], _Event]] = []
+        for link in _in_order(plan):
+            count = plan.flags[link]
+            simple = count == 1 and not link.distance
+            chain = next((chain for chain in chains if simple and _can_follow(chain[0], link, plan)), None)
+            if chain:
+                chain[0].append(link)
+                events.append(chain[1])
+                continue
+            first = self._take((link.src, link.dst), count)
+            if first is not None and count > 1 and count not in phases:
+                phases[count] = Var(self.context.names.fresh("phase"), mutable=True)
+            events.append(event := None if first is None else _Event(first, count, phases.get(count)))
+            if event and simple:
+                chains.append(([link], event))
+            if event and link.distance:
+                self.primed.append((link, event))
+        return events
+
+    def _stall_id(self, pipe: Pipe) -> int | None:
+        """The scalar unit has consumed one set before it issues the next, so one id serves every stall."""
+        pair = pipe, Pipe.S
+        return min(self.taken[pair]) if self.taken[pair] else self._take(pair, 1)
+
+    def _write(self, graph: Dependences) -> Iterator[Stmt]:
+        if not graph.block:
+            return
+        plan = self.plans[id(graph)]
+        waits: dict[int, list[Stmt]] = defaultdict(list)
+        sets: dict[int, list[Stmt]] = defaultdict(list)
+        drains = {}
+        for link in plan.stalls:
+            if (number := self._stall_id(link.src)) is None:
+                drains[link.wait_at] = link.loc
+            else:
+                waits[link.wait_at] += [_flag(action, link, expr(number)) for action in ("set_flag", "wait_flag")]
+        events = self.events[id(graph)]
+        for link, event in zip(_in_order(plan), events, strict=True):
+            if event is None:
+                drains[link.wait_at] = link.loc
+                continue
+            source = graph.block[link.set_at // len(Tick)]
+            sets[link.set_at].append(_flag("set_flag", replace(link, loc=source.loc), event.id()))
+            waits[link.wait_at].append(_flag("wait_flag", link, event.id(link.distance)))
+        for link in plan.barriers:
+            waits[link.wait_at].append(instr(f"barrier.{link.src}", loc=link.loc))
+        for time, loc in drains.items():
+            waits[time].append(instr("barrier.all", loc=loc))
+        for position, stmt in enumerate(graph.block):
+            for tick in Tick:
+                yield from (*waits[at(position, tick)], *sets[at(position, tick)])
+                if tick is Tick.DURING:
+                    yield from self._statement(stmt, graph.inner[position])
+        phases = {event.phase: event.count for event in events if event and event.phase}
+        yield from (Rotate(phase, count, loc=graph.owner and graph.owner.loc) for phase, count in phases.items())
+
+    def _statement(self, stmt: Stmt, inner: list[Dependences]) -> Iterator[Stmt]:
+        if isinstance(stmt, Op) and is_authors_flag(stmt):
+            yield from self.author.lower(stmt)
+        elif not (isinstance(stmt, Op) and stmt.operation is FENCE):
+            yield with_blocks(stmt, (tuple(self._write(part)) for part in inner))
+
+
+def _flag(action: str, link: Link, number: Expr) -> Instr:
+    return instr(f"{action}.{link.src}.{link.dst}", number, loc=link.loc)
+
+
+def _in_order(plan: Plan) -> list[Link]:
+    return sorted(plan.flags, key=lambda link: (link.set_at, link.wait_at, link.src, link.dst, link.distance))
+
+
+def _can_follow(chain: list[Link], link: Link, plan: Plan) -> bool:
+    """Whether a flag may use the bit of those before it: each set must follow the last wait, round the loop too."""
+    order, first, last = plan.order, chain[0], chain[-1]
+    if (first.src, first.dst) != (link.src, link.dst) or order.arrival(last.dst, last.wait_at, link.src) > link.set_at:
+        return False
+    return not order.cyclic or order.arrival(link.dst, link.wait_at, link.src) <= order.period + first.set_at
+
+
+def _signature(plan: Plan) -> tuple:
+    """The block's sync with its statements left out.
+
+    Blocks that agree in this, and do not hold one another, can share ids: to the flags, their executions in any
+    order are executions of one block.
+    """
+    links = plan.order.links
+    rank = {time: n for n, time in enumerate(sorted({t for link in links for t in (link.set_at, link.wait_at)}))}
+    described = ((k.src, rank[k.set_at], k.dst, rank[k.wait_at], k.distance, plan.flags.get(k, 0)) for k in links)
+    return tuple(sorted(described))
+
+
+def _height(graph: Dependences) -> int:
+    return 1 + max((_height(part) for parts in graph.inner for part in parts), default=0)
+
+
+def _small_accumulators(stream: Block, ranges: Ranges) -> set[Buffer]:
+    found = set()
+    for stmt in statements(stream):
+        if isinstance(stmt, Instr) and stmt.opcode.pipe is Pipe.M:
+            operands = dict(zip((operand.name for operand in stmt.opcode.operands), stmt.operands, strict=True))
+            accumulator, m, n = operands["c"], operands["m"], operands["n"]
+            assert isinstance(accumulator, Address) and isinstance(m, Expr) and isinstance(n, Expr)
+            if bounds(ceil_div(m, FRACTAL_ROWS) * ceil_div(n, FRACTAL_ROWS), ranges)[0] < _SELF_ORDERING_FRACTALS:
+                found.add(accumulator.buffer.storage)
+    return found

@@ -1,0 +1,139 @@
+"""Which flags and barriers one block needs, from its dependence graph."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from compiler.analysis.dependence import Dependence, Dependences, drains_all_pipes
+from compiler.analysis.ranges import trip_count
+from compiler.ir.build import constant
+from compiler.ir.nodes import For, Instr, Op
+from compiler.ir.traverse import statements
+from compiler.operations.sync import FENCE, SET_FLAG, WAIT_FLAG
+from compiler.passes.sync.order import Link, Order, Tick, at
+from isa_spec.listing import Location
+from isa_spec.machine import PIPES, Core, Pipe, has_flag
+
+_MOST_EXTRA_IDS = 2  # beyond its distance; past that, a flag in the other direction is cheaper
+
+
+@dataclass
+class Plan:
+    order: Order
+    flags: dict[Link, int] = field(default_factory=dict)
+    """Each with the number of ids that it cycles through."""
+    stalls: list[Link] = field(default_factory=list)
+    """The scalar unit waits for a pipe, there and then."""
+    barriers: list[Link] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Need:
+    """Work on `dst` in statement `sink`, `distance` executions on, must follow work on `src` in statement `source`."""
+
+    src: Pipe
+    source: int
+    dst: Pipe
+    sink: int
+    distance: int
+    loc: Location | None
+
+
+def plan_block(
+    graph: Dependences, core: Core, must_order: Callable[[Dependence], bool], inner: dict[int, Plan]
+) -> Plan:
+    """`inner` has the plans of nested blocks, by the `id` of their graphs."""
+    plan = Plan(Order(len(graph.block), graph.cyclic))
+    order = plan.order
+    _add_existing(graph, core, order, inner)
+
+    def start(need: _Need) -> int:
+        return at(need.source, Tick.DURING)
+
+    def end(need: _Need) -> int:
+        return need.distance * order.period + at(need.sink, Tick.DURING)
+
+    for position, stmt in enumerate(graph.block):
+        if isinstance(stmt, Op) and stmt.operation is FENCE:
+            link = Link(
+                Pipe(stmt["src"]), at(position, Tick.BEFORE), Pipe(stmt["dst"]), at(position, Tick.AFTER), 0, stmt.loc
+            )
+            if has_flag(core, link.src, link.dst):
+                _add_flag(plan, link)
+    needs = _needs(graph, must_order)
+    # Only a shorter link can imply another, so taking the shortest first leaves none that is implied.
+    for need in sorted(
+        (n for n in needs if n.src is not n.dst), key=lambda n: (end(n) - start(n), n.sink, n.src, n.dst)
+    ):
+        if order.guarantees(need.src, start(need), need.dst, end(need)):
+            continue
+        if need.dst is Pipe.S:
+            time = at(need.sink, Tick.STALL)
+            plan.stalls.append(Link(need.src, time, Pipe.S, time, 0, need.loc))
+            order.links.append(plan.stalls[-1])
+        else:
+            set_at, wait_at = at(need.source, Tick.AFTER), at(need.sink, Tick.BEFORE)
+            _add_flag(plan, Link(need.src, set_at, need.dst, wait_at, need.distance, need.loc))
+    _make_reuse_safe(plan)
+    for need in sorted((n for n in needs if n.src is n.dst), key=lambda n: (n.distance, n.sink, n.src)):
+        if not order.guarantees(need.src, start(need), need.dst, end(need)):
+            time = at(need.sink, Tick.BEFORE)
+            plan.barriers.append(Link(need.src, time, need.src, time, 0, need.loc))
+            order.add_barrier(need.src, time)
+    return plan
+
+
+def _add_flag(plan: Plan, link: Link) -> None:
+    plan.flags[link] = 1
+    plan.order.links.append(link)
+
+
+def _needs(graph: Dependences, must_order: Callable[[Dependence], bool]) -> list[_Need]:
+    """For each statement and pair of pipes, the nearest conflict; it covers the earlier ones."""
+    nearest: dict[tuple[Pipe, Pipe, int], _Need] = {}
+    for source, sink, edge in graph.edges():
+        if must_order(edge):
+            need = _Need(edge.source.pipe, source, edge.sink.pipe, sink, edge.distance, graph.block[sink].loc)
+            known = nearest.setdefault((need.src, need.dst, sink), need)
+            if (need.distance, -need.source) < (known.distance, -known.source):
+                nearest[need.src, need.dst, sink] = need
+    return list(nearest.values())
+
+
+def _add_existing(graph: Dependences, core: Core, order: Order, inner: dict[int, Plan]) -> None:
+    """The author's barriers and simple flag pairs, and the flags of inner loops that are sure to run."""
+    raised: dict[tuple[str, str, int | None], int] = {}
+    for position, stmt in enumerate(graph.block):
+        before, during, after = (at(position, tick) for tick in (Tick.BEFORE, Tick.DURING, Tick.AFTER))
+        if drains_all_pipes(stmt):
+            order.links += [Link(pipe, during, Pipe.S, during) for pipe in PIPES[core]]
+        elif isinstance(stmt, Instr) and stmt.opcode.mnemonic == "barrier":
+            order.add_barrier(stmt.form[0], during)
+        elif isinstance(stmt, For) and trip_count(stmt):
+            pairs = {(link.src, link.dst) for link in inner[id(graph.inner[position][0])].flags if not link.distance}
+            order.links += [Link(src, before, dst, after) for src, dst in sorted(pairs)]
+        for flag in statements((stmt,)):
+            if isinstance(flag, Op) and flag.operation in (SET_FLAG, WAIT_FLAG):
+                src, dst, number = event = flag["src"], flag["dst"], constant(flag["id"])
+                set_at = raised.pop(event, None)
+                if number is None:
+                    raised = {other: time for other, time in raised.items() if other[:2] != (src, dst)}
+                elif flag is stmt and flag.operation is SET_FLAG:
+                    raised[event] = during
+                elif flag is stmt and set_at is not None and has_flag(core, Pipe(src), Pipe(dst)):
+                    order.links.append(Link(Pipe(src), set_at, Pipe(dst), during))
+
+
+def _make_reuse_safe(plan: Plan) -> None:
+    """A flag is one bit, so the next set of an id must follow the wait that consumed the last."""
+    if not plan.order.cyclic:
+        return
+    for link in sorted(plan.flags, key=lambda link: (-link.distance, link.set_at - link.wait_at)):
+        if plan.order.executions_until_reuse(link) > link.distance + _MOST_EXTRA_IDS + 1:
+            carried = int(link.wait_at > link.set_at)
+            if link.src is Pipe.S:
+                time = link.set_at - link.set_at % len(Tick)
+                plan.stalls.append(Link(link.dst, time, Pipe.S, time, 0, link.loc))
+                plan.order.links.append(plan.stalls[-1])
+            else:
+                _add_flag(plan, Link(link.dst, link.wait_at, link.src, link.set_at, carried, link.loc))
+    plan.flags = {link: plan.order.executions_until_reuse(link) for link in plan.flags}

@@ -1,0 +1,107 @@
+"""Turn each `Parallel` into maps and copies, or where that cannot be done, into plain loops.
+
+    for i, j in parallel(8, 64):        ->    c[0:8, 0:64] = a[0:8, 0:64] * column(s[0:8])
+        c[i, j] = a[i, j] * s[i]
+
+It tries the last two axes as lanes, then each alone with the others as loops. The result is always that of the
+plain nested loop, whether or not the iterations really are independent. GM operands go through scratch in UB.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from compiler.analysis.ranges import inside, kernel_ranges, rewrite_with_ranges
+from compiler.ir.arithmetic import Ranges, all_of, bounds, ceil_div, compare, minimum
+from compiler.ir.build import ONE, TRUE, ZERO, call, const
+from compiler.ir.nodes import Block, Expr, For, If, Kernel, Load, Node, Op, Parallel, Scope, Stmt, Store, Var
+from compiler.ir.traverse import buffers_in, map_operands, rewrite, rewrite_statements, statements, substitute
+from compiler.operations.copy import COPY
+from compiler.options import Context
+from compiler.passes.infer_scopes import check_copy, check_elements
+from compiler.passes.lane_body import Axes, LaneBody, NotLanes, is_independent
+from compiler.passes.simplify import simplify_block
+from isa_spec.machine import Core, Memory
+
+
+def run(kernel: Kernel, context: Context) -> Kernel:
+    def visit(stmt: Stmt, ranges: Ranges) -> Block:
+        if not isinstance(stmt, Parallel):
+            return (stmt,)
+        result = _vectorise(stmt, ranges, context)
+        for new in statements(result):
+            check_elements(new)
+            if isinstance(new, Op) and new.operation is COPY:
+                check_copy(new, context)
+        return result
+
+    return replace(kernel, body=rewrite_with_ranges(kernel.body, kernel_ranges(kernel), visit))
+
+
+def _vectorise(loop: Parallel, ranges: Ranges, context: Context) -> Block:
+    axes = [(var, extent) for var, extent in zip(loop.vars, loop.extents, strict=True) if extent != ONE]
+    body = substitute(
+        loop.body, {var: ZERO for var, extent in zip(loop.vars, loop.extents, strict=True) if extent == ONE}
+    )
+    everywhere = inside(loop, ranges)
+    on_cube = any(buffer.memory.core is Core.CUBE for buffer in buffers_in(body) if isinstance(buffer.memory, Memory))
+    if on_cube or "vectorise" not in context.options.disabled:
+        for lanes in _lane_choices(axes):
+            serial = [axis for axis in axes if axis not in lanes]
+            in_order = serial + lanes == axes
+            if is_independent(body, lanes, lanes if in_order else axes, everywhere):
+                try:
+                    return _nest(serial, _in_strips(body, lanes, everywhere, loop, context), loop)
+                except NotLanes:
+                    continue
+    scalar = _nest(axes, rewrite_statements(body, lambda stmt: _guard_gm(stmt, everywhere)), loop)
+    return (Scope(Core.VECTOR, scalar, loc=loop.loc),)
+
+
+def _lane_choices(axes: Axes) -> Iterator[Axes]:
+    if len(axes) >= 2:
+        yield from (axes[-2:], axes[-2:][::-1])
+    yield from ([axis] for axis in reversed(axes))
+    if not axes:
+        yield []
+
+
+def _nest(axes: Axes, body: Block, loop: Parallel) -> Block:
+    for var, extent in reversed(axes):
+        body = (For(var, ZERO, extent, body, loc=loop.loc),)
+    return body
+
+
+def _in_strips(body: Block, lanes: Axes, ranges: Ranges, loop: Parallel, context: Context) -> Block:
+    """Vector statements for the body, in strips of the first axis if its temporaries would be too large."""
+    trial = LaneBody(lanes, ranges, context.names.copy())
+    trial.convert(body)
+    budget = context.choices.scratch_bytes
+    if trial.largest_temporary <= budget:
+        return LaneBody(lanes, ranges, context.names).convert(body)
+    (var, extent), *rest = lanes
+    step = budget * bounds(extent, ranges)[1] // trial.largest_temporary
+    if step <= 1 and rest:
+        return _nest(lanes[:1], _in_strips(body, rest, ranges, loop, context), loop)
+    step = 1 << max(step.bit_length() - 1, 0)
+    strips = For(Var(context.names.fresh("strip")), ZERO, ceil_div(extent, step), (), loc=loop.loc)
+    ranges = {**inside(strips, ranges), var: (0, step - 1)}
+    shifted = simplify_block(substitute(body, {var: strips.var * step + var}), ranges)
+    piece = [(var, minimum(step, extent - strips.var * step, ranges)), *rest]
+    return (replace(strips, body=LaneBody(piece, ranges, context.names).convert(shifted)),)
+
+
+def _guard_gm(stmt: Stmt, ranges: Ranges) -> Iterator[Stmt]:
+    """As in a copy, what lies outside a tensor reads as 0 and is not written."""
+
+    def in_range(access: Load | Store) -> Expr:
+        if access.buffer.memory is not Memory.GM:
+            return TRUE
+        limits = zip(access.indices, access.buffer.shape, strict=True)
+        return all_of(c for i, size in limits for c in (compare("ge", i, 0, ranges), compare("lt", i, size, ranges)))
+
+    def guarded(item: Node) -> Node:
+        return call("select", in_range(item), item, const(0, item.dtype)) if isinstance(item, Load) else item
+
+    stmt = map_operands(stmt, lambda operand: rewrite(operand, guarded))
+    condition = in_range(stmt) if isinstance(stmt, Store) else TRUE
+    yield stmt if condition == TRUE else If(condition, (stmt,), loc=stmt.loc)

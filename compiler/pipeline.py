@@ -1,0 +1,114 @@
+"""The passes in their order, and the driver that runs them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from compiler.emit.listing import emit_listing
+from compiler.errors import CapacityError, CompileError
+from compiler.ir.build import Names
+from compiler.ir.nodes import Kernel
+from compiler.ir.traverse import names_in
+from compiler.ir.verify import verify
+from compiler.options import Choices, Context, Options
+from compiler.passes import (
+    double_buffer,
+    fuse,
+    infer_scopes,
+    layout,
+    mainline,
+    masks,
+    plan_memory,
+    scalar,
+    schedule,
+    select,
+    simplify,
+    split_rows,
+    stage,
+    tile,
+    vectorise,
+)
+from compiler.passes.cores import signals, split
+from compiler.passes.sync import insert
+from isa_spec.listing import Listing
+
+
+@dataclass(frozen=True)
+class Pass:
+    name: str
+    run: Callable[[Kernel, Context], Kernel]
+    summary: str
+    when_disabled: str | None = None
+    """What it does instead; None if it cannot be disabled."""
+
+
+PIPELINE = (
+    Pass("simplify", simplify.run, "Fold scalar code, and turn break and continue into conditions"),
+    # These three leave ordinary tile kernels, so nothing after them knows which form the author used.
+    Pass("fuse", fuse.run, "Join element-wise chains, and an epilogue to its gemm", "one launch for each statement"),
+    Pass("tile", tile.run, "Cut whole-tensor work into tiles that fit, over all cores", "small tiles on one core"),
+    Pass("mainline", mainline.run, "Place the buffers of a mainline TileLang kernel on the chip"),
+    Pass("infer-scopes", infer_scopes.run, "Give shared and fragment buffers a memory, and check each copy's path"),
+    Pass("split-rows", split_rows.run, "Divide whole-tile vector work between two vector cores", "one vector core"),
+    # Before the split, since an assignment between memories becomes a copy that may need pairing.
+    Pass("vectorise", vectorise.run, "Turn T.Parallel into vector work and copies", "scalar loops"),
+    Pass("assign-cores", split.run, "Split into cube and vector streams, and pair the hand-offs between them"),
+    Pass("stage", stage.run, "Expand each gemm into loads to L0 and multiplies"),
+    Pass("layout", layout.run, "Choose fractal layouts, their copies and aligned rows", "dense rows, plain L0 loads"),
+    # Before selection, while it still shows which operations overwrite a whole tile.
+    Pass("double-buffer", double_buffer.run, "Give the buffers of pipelined loops versions", "one version of each"),
+    Pass("select", select.run, "Choose instructions, within their limits and alignment"),
+    Pass("cross-sync", signals.run, "Turn hand-offs and sync_all into cross-core flags"),
+    Pass("schedule", schedule.run, "Issue loads as early as their dependences allow", "program order"),
+    Pass("plan-memory", plan_memory.run, "Give each buffer an address"),
+    # After planning, since shared addresses make new hazards.
+    Pass("sync", insert.run, "Insert flags between just the pipes that conflict", "barriers across all pipes"),
+    Pass("masks", masks.run, "Set the vector mask where it changes"),
+    Pass("scalar", scalar.run, "Fold address arithmetic and hoist it out of loops", "computed where it is used"),
+)
+
+Observer = Callable[[str, Kernel], None]
+
+
+def compile_kernel(kernel: Kernel, options: Options, observer: Observer | None = None) -> Listing:
+    """`observer` sees the kernel as given, and after each pass of the attempt that fits, or else of the last."""
+    _check_disabled(options.disabled)
+    verify(kernel, "frontend")
+    stages: list[tuple[str, Kernel]] = []
+    overflow = None
+    try:
+        for choices in _candidates():
+            context = Context(options, choices, Names(names_in(kernel)))
+            stages = [("frontend", kernel)]
+            try:
+                for step in PIPELINE:
+                    before = stages[-1][1]
+                    stages.append((step.name, step.run(before, context)))
+                    if stages[-1][1] != before:
+                        verify(stages[-1][1], step.name)
+            except CapacityError as error:
+                overflow = error
+            else:
+                return emit_listing(stages[-1][1], options.platform, context.notices)
+        assert overflow is not None
+        raise overflow
+    finally:
+        for name, result in stages if observer else ():
+            observer(name, result)  # type: ignore[misc]
+
+
+def _candidates() -> Iterator[Choices]:
+    """From the fastest to the most frugal."""
+    best = Choices()
+    yield best
+    yield replace(best, scratch_bytes=4096, tile_shrink=2)
+    yield replace(best, scratch_bytes=1024, tile_shrink=4, pad_rows=False)
+    yield replace(best, scratch_bytes=4096, tile_shrink=8, pad_rows=False, most_stages=1)
+    yield replace(best, scratch_bytes=1024, tile_shrink=64, pad_rows=False, most_stages=1)
+
+
+def _check_disabled(names: frozenset[str]) -> None:
+    optional = [step.name for step in PIPELINE if step.when_disabled]
+    for name in sorted(names.difference(optional)):
+        known = any(step.name == name for step in PIPELINE)
+        message = f"the pass {name!r} cannot be disabled" if known else f"there is no pass named {name!r}"
+        raise CompileError(message, hint=f"these can be disabled: {', '.join(optional)}")
