@@ -19,7 +19,7 @@ import typer
 
 import tilelang
 from backend_sim import Finding, KernelFault
-from compiler.errors import CompileError
+from compiler.errors import CompileError, InternalError
 from isa_spec.errors import ListingError
 from isa_spec.platform import PlatformError
 from tilelang.autotuner import TuningError
@@ -95,7 +95,7 @@ def explain(error: Exception) -> tuple[str, Status]:
     if isinstance(error, SyntaxError):
         return at_line(error.filename or "", error.lineno or 0, f"{type(error).__name__}: {error.msg}"), Status.CALL
     summary = f"{type(error).__name__}: {error}".removesuffix(": ")
-    if frame := frame_to_blame(error):
+    if not isinstance(error, InternalError) and (frame := frame_to_blame(error)):
         return at_line(frame.filename, frame.lineno or 0, summary), Status.CALL
     return f"tilelang itself failed: {summary}\nThis is a bug. TL_TRACEBACK=1 shows the traceback.", Status.INTERNAL
 

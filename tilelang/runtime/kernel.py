@@ -14,6 +14,7 @@ from isa_spec.listing import Listing, Role, Tensor
 from isa_spec.platform import Platform
 from tilelang import clock, npu, supervisor
 from tilelang.engine.settings import Checks, checks_named
+from tilelang.errors import ArgumentError
 from tilelang.runtime import limits, tensors
 from tilelang.runtime.findings import enforce
 from tilelang.runtime.options import checked_run_options
@@ -70,7 +71,7 @@ class JITKernel:
         """
         with tensors.bypassing_torch_hooks():
             binding = self.signature.bind(sizes, Binding())
-        result = self._simulator.estimate(binding.scalars, binding.memories, self.run_options)
+        result = self.simulator.estimate(binding.scalars, binding.memories, self.run_options)
         return self.profile_of(Result((*binding.notes, *result.findings), result.timing), estimated=True)
 
     def profile_of(self, result: Result, estimated: bool = False) -> Profile:
@@ -84,11 +85,14 @@ class JITKernel:
         twin.run_options = replace(
             self.run_options, checks=twin.checks is not Checks.OFF, **checked_run_options(options)
         )
-        twin.findings, twin._simulator = [], self._simulator
+        twin.findings, twin.simulator = [], self.simulator
+        for line in twin.run_options.breakpoints:
+            if not self.simulator.can_stop_at(line):
+                raise ArgumentError(f"cannot break at {line}: that line of {self.name} has no instructions")
         return twin
 
     @cached_property
-    def _simulator(self) -> Simulator:
+    def simulator(self) -> Simulator:
         return Simulator(self.listing, self.platform)
 
     def prepare(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Binding, list[Any]]:
@@ -132,7 +136,7 @@ class JITKernel:
         self.findings = []
         supervisor.current.launching(self, binding)
         try:
-            result = self._simulator.run(binding.memories, binding.scalars, self.run_options)
+            result = self.simulator.run(binding.memories, binding.scalars, self.run_options)
         except KernelFault as fault:
             self._record(binding, Result(tuple(fault.findings), None))
             raise KernelFault(self.findings) from None

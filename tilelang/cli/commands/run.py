@@ -1,6 +1,5 @@
 """`tilelang run` and `tilelang profile`."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +9,6 @@ import numpy as np
 import typer
 
 from backend_sim import Finding, FindingKind, KernelFault, Severity
-from isa_spec.listing import Instruction, Location
 from tilelang.cli import arguments, options
 from tilelang.cli.reporting import Report, Status, format_findings, reporting
 from tilelang.cli.target import find_target
@@ -107,8 +105,7 @@ class _Call:
         values = options.definitions(defines)
         with supervised_by(Supervisor(settings)):
             kernel, sizes = find_target(spec).build(values)
-        breakpoints = tuple(place for wanted in how["breakpoints"] for place in _lines_matching(kernel, wanted))
-        kernel = kernel.with_options(**how).with_options(breakpoints=breakpoints)
+        kernel = kernel.with_options(**how)
         files = arguments.plan_outputs(kernel.signature, outputs)
         return cls(kernel, arguments.read_arguments(kernel.signature, inputs, sizes), files, seed)
 
@@ -172,21 +169,6 @@ def _clean_report(kernel: JITKernel) -> str:
             "no findings on these inputs (automatic sync was checked as placed here, not as TileLang-Ascend places it)"
         )
     return "no findings on these inputs"
-
-
-def _lines_matching(kernel: JITKernel, wanted: int | Location) -> list[Location]:
-    """The kernel's lines that a --break means. One that could never stop the run is refused."""
-    body = (line for function in kernel.listing.functions for line in function.body if isinstance(line, Instruction))
-    places = {place for line in body for place in (line.location, line.origin) if place}
-    if isinstance(wanted, Location):
-        names = {os.path.abspath(wanted.file), wanted.file}
-        places = {place for place in places if names & {os.path.abspath(place.file), os.path.basename(place.file)}}
-    number = wanted.line if isinstance(wanted, Location) else wanted
-    if matching := [place for place in places if place.line == number]:
-        return matching
-    nearest = sorted(sorted({place.line for place in places}, key=lambda line: abs(line - number))[:3])
-    advice = f"; the nearest that do are {', '.join(map(str, nearest))}" if nearest else ""
-    raise ArgumentError(f"--break {wanted}: that line has no instructions{advice}")
 
 
 def _brief(array: np.ndarray) -> dict[str, Any]:

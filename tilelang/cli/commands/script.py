@@ -8,7 +8,7 @@ import sys
 import threading
 import traceback
 from bdb import BdbQuit
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -117,8 +117,13 @@ class _Recorder(Supervisor):
     def __post_init__(self) -> None:
         self._kernel_numbers, self._launch_numbers = itertools.count(), itertools.count()
         self._thread = threading.local()
+        self._breakpoints_met: set[object] = set()
 
     def compiled(self, kernel: JITKernel) -> None:
+        # A breakpoint is meant for one of the script's kernels, and the others must not refuse it.
+        lines = tuple(filter(kernel.simulator.can_stop_at, kernel.run_options.breakpoints))
+        kernel.run_options = replace(kernel.run_options, breakpoints=lines)
+        self._breakpoints_met.update(lines)
         if self.ir_folder and kernel.source:
             kernel.source.dump_ir(self.ir_folder / _stem(next(self._kernel_numbers), kernel))
 
@@ -151,6 +156,8 @@ class _Recorder(Supervisor):
         for launch in self.launches:
             durations.setdefault(launch["signature"], []).append(launch["duration_us"] or 0.0)
         lines += [f"{len(each):>6} x {sum(each) / len(each):>10,.2f} us  {name}" for name, each in durations.items()]
+        unmet = (line for line in self.run_options["breakpoints"] if line not in self._breakpoints_met)
+        lines += [f"--break {line}: no kernel has instructions from that line" for line in unmet]
         return "\n".join([*lines, *filter(None, [format_findings(self.findings.values())])])
 
     def to_dict(self) -> dict[str, Any]:
