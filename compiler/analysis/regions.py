@@ -67,7 +67,7 @@ class Region:
         return not any(self.slot_distance(other, var, ranges, 0)[0] for var in variables if isinstance(var, Var))
 
     def slot_distance(self, other: Region, var: Var, ranges: Ranges, least: int) -> tuple[int, int]:
-        """For slots such as `a[k % 2]`: the least steps of `var` after which `other` may meet this, and their period."""
+        """For slots such as `a[k % 2]`: the least steps of `var` until `other` may meet this, and their period."""
         periods = [_period(t) for region in (self, other) for t in region.terms.terms if leaves(t) == {var}]
         period = math.lcm(*filter(None, periods))
         if not 1 < period <= _LONGEST_PERIOD:

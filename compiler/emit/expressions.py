@@ -112,10 +112,9 @@ class ScalarCode:
             return self.value(value)
         if isinstance(value, Load):
             return self.compute("ld", (value.dtype,), self.element(value.buffer, value.indices))
-        is_rounding = isinstance(value, Call) and value.function == "cast"
-        return self.compute(
-            "narrow", (value.type,), self.value(cast(value.args[0], DType.F32) if is_rounding else value)
-        )  # type: ignore[attr-defined]
+        rounds = isinstance(value, Call) and value.function == "cast"  # narrowing does that itself
+        single = cast(value.args[0], DType.F32) if isinstance(value, Call) and rounds else value
+        return self.compute("narrow", (value.type,), self.value(single))
 
     def branch_unless(self, condition: Expr, target: Label) -> None:
         if isinstance(condition, Call) and condition.function in COMPARISONS and condition not in self.known:

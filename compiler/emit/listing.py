@@ -24,7 +24,8 @@ def emit_listing(kernel: Kernel, platform: Platform, notices: Iterable[Notice]) 
     storages = dict.fromkeys(buffer.storage for buffer in buffers_in(kernel.body))
     scratch = [buffer for buffer in storages if buffer.memory is Memory.GM and buffer.name not in own]
     params = [_parameter(param, roles.get(param.name, Role.INPUT)) for param in kernel.params]
-    functions, launches = [], []
+    functions: list[listing.Function] = []
+    launches = []
     for launch in (stmt for stmt in kernel.body if isinstance(stmt, Launch)):
         streams = {s.core: _function(kernel, launch, s, names) for s in launch.body if isinstance(s, Scope)}
         functions += streams.values()

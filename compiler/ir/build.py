@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from isa_spec.instructions import OPCODES
 from isa_spec.listing import Location
 from isa_spec.numerics import wrap
 
+T = TypeVar("T")
 ZERO, ONE = Const(0), Const(1)
 FALSE, TRUE = Const(0, DType.BOOL), Const(1, DType.BOOL)
 LANE = Call("lane", (), DType.I32)
@@ -72,6 +73,11 @@ def view(buffer: Buffer, origin: Sequence[Expr | int], extents: Sequence[Expr | 
 
 def whole(buffer: Buffer) -> View:
     return View(buffer, (ZERO,) * len(buffer.shape), buffer.shape)
+
+
+def swapped_if(condition: bool, first: T, second: T) -> tuple[T, T]:
+    """A row and a column, or what belongs to them, in the order of a matrix that may be transposed."""
+    return (second, first) if condition else (first, second)
 
 
 def instr(name: str, *positional: Any, mask: Mask | None = None, loc: Location | None = None, **named: Any) -> Instr:

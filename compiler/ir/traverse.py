@@ -21,6 +21,7 @@ from compiler.ir.nodes import (
     Rotate,
     Scope,
     Stmt,
+    Store,
     Var,
     While,
 )
@@ -62,6 +63,12 @@ def walk(root: Node | Iterable[Node]) -> Iterator[Node]:
 def find(root: Node | Iterable[Node], kind: type[T]) -> list[T]:
     """The distinct nodes of one class under `root`, in the order in which they first appear."""
     return list(dict.fromkeys(item for item in walk(root) if isinstance(item, kind)))
+
+
+def element_accesses(root: Node | Iterable[Node]) -> list[Load | Store]:
+    """The distinct loads under `root`, and then its stores."""
+    found = [item for item in dict.fromkeys(walk(root)) if isinstance(item, Load | Store)]
+    return sorted(found, key=lambda access: isinstance(access, Store))
 
 
 def leaves(root: Node) -> frozenset[Node]:

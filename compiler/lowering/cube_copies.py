@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from compiler.ir.arithmetic import ceil_div, product
-from compiler.ir.build import FALSE, ONE, ZERO, constant, expr
+from compiler.ir.build import FALSE, ONE, ZERO, constant, expr, swapped_if
 from compiler.ir.nodes import Address, Expr, Layout, Op, View
 from compiler.lowering.builder import Builder
 from compiler.lowering.fractals import block_elements, corner, fractal_address, matrix_extents, with_corner
@@ -99,8 +99,8 @@ def load_l0(b: Builder, op: Op) -> None:
     if any(extent != ONE for extent in dst.extents[:-2]):
         raise b.error(f"a copy into {dst.buffer.name} fills one matrix; index its leading axes")
     into_b = dst.buffer.memory is Memory.L0B
-    order = slice(None, None, -1 if into_b else 1)
-    (x, k), (stored_x, stored_k) = matrix_extents(dst)[order], dst.buffer.matrix[order]
+    x, k = swapped_if(into_b, *matrix_extents(dst))
+    stored_x, stored_k = swapped_if(into_b, *dst.buffer.matrix)
     c0 = block_elements(dst.buffer)
     steps = (stored_k // c0, 1) if dst.buffer.layout is Layout.ZZ else (1, stored_x // FRACTAL_ROWS)
     load = _FractalLoad(b, fractal_address(b, dst.buffer, dst.origin, True), fractal_address(b, src.buffer, src.origin))

@@ -171,15 +171,15 @@ class _Vectorised:
                 for col, width in b.chunks(cols, flat_step):
                     self._staged(row, height, col, width)
             return
-        width = min(REPEAT // self.widest, FULL_MASK)
-        by_columns = self._can_repeat_rows() and -(-row_lanes // width) <= b.greatest(rows)
+        per_repeat = min(REPEAT // self.widest, FULL_MASK)
+        by_columns = self._can_repeat_rows() and -(-row_lanes // per_repeat) <= b.greatest(rows)
         most_rows = _MOST_ROWS if roomy or not by_columns else max(b.scratch_bytes // REPEAT // 16 * 16, 16)
         if not by_columns and not any(place.strides[1] == 0 for place in self.places):
             most_rows = max(b.greatest(rows), 1)
         for row, height in b.chunks(rows, min(most_rows, _MOST_ROWS) if by_columns else most_rows):
             band = {place: self._band(place, row, height) for place in self.places}
             if by_columns:
-                for col, lanes in b.chunks(cols, width, unroll=8 if roomy else 2):
+                for col, lanes in b.chunks(cols, per_repeat, unroll=8 if roomy else 2):
                     self._strip(band, 0, col, Strip(lanes, height))
                 continue
             with b.loop(height, "row") as index:

@@ -34,8 +34,8 @@ def lower_map(b: Builder, stmt: Map) -> None:
         shape = [product(dst.extents) if count is None else count]
     else:
         shape = _shape(b, dst, leaves, broadcasts)
-    target = Bits(start_of(dst).address) if stmt.packed else over(dst, shape)
-    assert target is not None
+    strided = over(dst, shape)
+    target = strided if strided and not stmt.packed else Bits(start_of(dst).address)
     one_instruction = (
         len(shape) == 1
         and not needs_scratch(value)

@@ -152,7 +152,7 @@ def _rewrite(value: Call, arch: Arch) -> Expr:
     elif function == "cast":
         result = _cast(args[0], value.dtype)
     elif function == "select":
-        result = _select(*args, dtype=dtype)
+        result = _select(dtype, *args)
     elif function == "xor":
         either, both = (call(name, *args, dtype=dtype) for name in ("or", "and"))
         result = call("and", either, call("not", both))
@@ -237,7 +237,7 @@ def _cast(value: Expr, dst: DType) -> Expr | None:
     return reinterpret(convert(low_bits, signed), dst)
 
 
-def _select(condition: Expr, a: Expr, b: Expr, dtype: DType) -> Expr | None:
+def _select(dtype: DType, condition: Expr, a: Expr, b: Expr) -> Expr | None:
     if not is_lanewise(condition):
         return None
     if dtype is BOOL:

@@ -143,7 +143,8 @@ class StripWriter:
         sources = [self._places.get(source) or self._spread(source, spread_as) for source in step.sources]
         places = dict(zip((operand.name for operand in OPCODES[mnemonic].operands), (dst, *sources), strict=False))
         on_bits = all(isinstance(place, Bits) for place in places.values())
-        lanes, fields = self.strip.lanes, {}
+        lanes = self.strip.lanes
+        fields: dict[str, int] = {}
         if on_bits:
             lanes = ceil_div(lanes, 16)
         elif mnemonic != "vconv" and isinstance(dst, Operand):

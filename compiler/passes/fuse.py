@@ -11,6 +11,7 @@ intermediate is still rounded to its own type.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import networkx as nx
 
@@ -31,6 +32,7 @@ from compiler.ir.nodes import (
     Launch,
     Load,
     Map,
+    Node,
     Op,
     Parallel,
     Stmt,
@@ -38,7 +40,7 @@ from compiler.ir.nodes import (
     Var,
     View,
 )
-from compiler.ir.traverse import assigned_in, buffers_in, find, rewrite, statements, substitute
+from compiler.ir.traverse import assigned_in, buffers_in, element_accesses, find, rewrite, statements, substitute
 from compiler.operations.copy import COPY
 from compiler.operations.matrix import GEMM
 from compiler.operations.record import with_arguments
@@ -55,10 +57,10 @@ def run(kernel: Kernel, context: Context) -> Kernel:
     body = tuple(_as_loops(kernel.body, ranges, context.names))
     if not context.enabled("fuse"):
         return replace(kernel, body=body)
-    graph = nx.DiGraph(Dependences(body, ranges).graph)
+    graph: nx.DiGraph = nx.DiGraph(Dependences(body, ranges).graph)
     nx.set_node_attributes(graph, dict(enumerate(body)), "stmt")
     while edge := next((edge for edge in sorted(graph.edges) if _contract(graph, *edge)), None):
-        graph = nx.contracted_nodes(graph, *edge, self_loops=False)
+        nx.contracted_nodes(graph, edge[0], edge[1], self_loops=False, copy=False)
     fused = [graph.nodes[node]["stmt"] for node in nx.lexicographical_topological_sort(graph)]
     for position, stmt in enumerate(fused):
         if isinstance(stmt, Parallel):
@@ -80,19 +82,16 @@ def forward_stores(loop: Parallel, private: set[Buffer], names: Names) -> Parall
             continue
         own = Load(stmt.buffer, stmt.indices)
         earlier = [*body[:position], stmt.value]
-        later = [
-            item
-            for kind in (Load, Store)
-            for item in find(body[position + 1 :], kind)
-            if share_bytes(item.buffer, stmt.buffer)
-        ]
+        later = [item for item in element_accesses(body[position + 1 :]) if share_bytes(item.buffer, stmt.buffer)]
         if all(item == own for item in later) and stmt.buffer not in {b.storage for b in buffers_in(earlier)}:
             var = Var(names.fresh(f"{stmt.buffer.name}_value"), stmt.buffer.dtype)
             body[position] = Assign(var, stmt.value, loc=stmt.loc)
-            body[position + 1 :] = rewrite(
-                tuple(body[position + 1 :]), lambda item, own=own, var=var: var if item == own else item
-            )  # type: ignore[misc]
+            body[position + 1 :] = rewrite(tuple(body[position + 1 :]), partial(_replacing, own, var))
     return replace(loop, body=tuple(body))
+
+
+def _replacing(old: Node, new: Node, item: Node) -> Node:
+    return new if item == old else item
 
 
 def _as_loops(block: Block, ranges: Ranges, names: Names) -> Iterator[Stmt]:
@@ -168,7 +167,7 @@ def _join_loops(first: Parallel, second: Parallel) -> Parallel | None:
 def is_pointwise(loop: Parallel) -> bool:
     """Whether each element that the loop writes is touched by one iteration only."""
     stores = find(loop.body, Store)
-    accesses = [*stores, *find(loop.body, Load)]
+    accesses = element_accesses(loop.body)
     return not any(var.mutable for var in assigned_in(loop.body)) and all(
         _is_one_to_one(store, loop)
         and all(
@@ -212,5 +211,5 @@ def _is_epilogue(gemm: Op, loop: Parallel) -> bool:
     stores = find(loop.body, Store)
     if any(share_bytes(store.buffer, gemm[name].buffer) for store in stores for name in "ab"):
         return False
-    shared = [item for item in (*stores, *find(loop.body, Load)) if share_bytes(item.buffer, result.buffer)]
+    shared = [item for item in element_accesses(loop.body) if share_bytes(item.buffer, result.buffer)]
     return all((item.buffer, item.indices) == (result.buffer, identity_indices(loop)) for item in shared)

@@ -24,10 +24,21 @@ from compiler.ir.nodes import (
     Var,
     View,
 )
-from compiler.ir.traverse import assigned_in, buffers_in, find, is_pure, statements, substitute, uses, walk
+from compiler.ir.traverse import (
+    assigned_in,
+    buffers_in,
+    element_accesses,
+    find,
+    is_pure,
+    statements,
+    substitute,
+    uses,
+    walk,
+)
 from compiler.operations.copy import COPY
 from compiler.operations.lifetime import DISCARD
 from isa_spec.dtypes import DType
+from isa_spec.listing import Location
 from isa_spec.machine import Memory
 
 Axes = list[tuple[Var, Expr]]
@@ -45,7 +56,7 @@ def is_independent(body: Block, lanes: Axes, reordered: Axes, ranges: Ranges) ->
     if any(var.mutable for var in assigned_in(body)):
         return False
     varying = {*(var for var, _ in reordered), *assigned_in(body)}
-    accesses = [*find(body, Load), *find(body, Store)]
+    accesses = element_accesses(body)
     for store in find(body, Store):
         for other in accesses:
             same = other.buffer == store.buffer and other.indices == store.indices
@@ -74,7 +85,7 @@ class LaneBody:
         self.axes, self.ranges, self.names = axes, ranges, names
         self.largest_temporary = 0
         self._out: list[Stmt] = []
-        self._loc = None
+        self._loc: Location | None = None
 
     @property
     def _vars(self) -> list[Var]:
@@ -86,7 +97,7 @@ class LaneBody:
         rest = body
         while rest:
             stmt, rest = rest[0], rest[1:]
-            self._loc = stmt.loc  # type: ignore[assignment]
+            self._loc = stmt.loc
             if isinstance(stmt, Assign):
                 value = self._binding(stmt, rest, reads[stmt.var] - 1, condition)
                 rest = substitute(rest, {stmt.var: value}) if value is not stmt.var else rest
@@ -108,7 +119,7 @@ class LaneBody:
             return stmt.var
         stores = find(rest, Store)
         overwritten = any(share_bytes(s.buffer, read) for s in stores for read in buffers_in(stmt.value))
-        indexes = any(uses(index, [stmt.var]) for item in (*stores, *find(rest, Load)) for index in item.indices)
+        indexes = any(uses(index, [stmt.var]) for item in element_accesses(rest) for index in item.indices)
         cheap = readers <= 1 or indexes or not isinstance(stmt.value, Call)
         if cheap and (not overwritten or (len(stores) == 1 and rest[-1] == stores[0])):
             return cast(stmt.value, stmt.var.dtype)
@@ -185,7 +196,7 @@ class LaneBody:
                 raise NotLanes
             found += [var] if var is not None else []
             origin.append(index if var is None else index - var)
-            extents.append(ONE if var is None else own[var])  # type: ignore[index]
+            extents.append(ONE if var is None else own[var])
             # Every lane is read, even one that its condition turns off.
             low, in_gm = bounds(index, self.ranges)[0], access.buffer.memory is Memory.GM
             if (low < 0 and (guarded or (in_gm and low > -(1 << 24)))) or (

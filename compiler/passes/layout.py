@@ -27,16 +27,22 @@ from compiler.ir.nodes import (
     Lanes,
     Launch,
     Layout,
-    Load,
     Map,
     Op,
     Scope,
     Spread,
     Stmt,
-    Store,
     View,
 )
-from compiler.ir.traverse import blocks_of, buffers_in, find, rewrite_statements, statements, update_buffers
+from compiler.ir.traverse import (
+    blocks_of,
+    buffers_in,
+    element_accesses,
+    find,
+    rewrite_statements,
+    statements,
+    update_buffers,
+)
 from compiler.operations.copy import COPY
 from compiler.operations.lifetime import DISCARD
 from compiler.operations.record import with_arguments
@@ -94,7 +100,7 @@ def _pitches(stream: Block, ranges: Ranges, context: Context) -> dict[Buffer, in
                     if (verdict := _wants_padding(stmt, buffer)) is not None:
                         wants[verdict].add(buffer)
     wants[False] |= {buffer.storage for buffer in buffers_in(stream) if buffer.alias_of or buffer.pinned}
-    pitches = {}
+    pitches: dict[Buffer, int] = {}
     for group in nx.connected_components(ties):
         may_grow = context.choices.pad_rows or all(buffer.temporary for buffer in group)
         if may_grow and group & wants[True] and not group & wants[False]:
@@ -127,7 +133,7 @@ def _wants_padding(stmt: Stmt, buffer: Buffer) -> bool | None:
     if isinstance(stmt, Op) and stmt.operation is DISCARD:
         return None
     element_only = not isinstance(stmt, Op | Instr) and all(
-        len(e.indices) > 1 for e in (*find(stmt, Load), *find(stmt, Store)) if e.buffer == buffer
+        len(e.indices) > 1 for e in element_accesses(stmt) if e.buffer == buffer
     )
     return None if element_only else False
 

@@ -36,9 +36,7 @@ def _hoist_loads(graph: Dependences) -> Block:
         if isinstance(stmt, Instr) and stmt.opcode.effect is Effect.WORK and pipe_of(stmt) is Pipe.MTE2:
             if order and is_discard(graph.block[order[-1]]) and _share_buffers(graph.block[order[-1]], stmt):
                 moving.insert(0, order.pop())  # its destination's life starts with it
-            needs = {
-                source for source, _, edge in graph.graph.in_edges(position, data="dependence") if not edge.distance
-            }
+            needs = {source for source, sink, edge in graph.edges() if sink == position and not edge.distance}
             place = len(order)
             while place and order[place - 1] not in needs and _can_pass(graph.block[order[place - 1]], stmt):
                 place -= 1

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from compiler.errors import CompileError
 from compiler.ir.arithmetic import all_of, compare
-from compiler.ir.build import FALSE, ONE, TRUE, ZERO, constant, expr, whole
+from compiler.ir.build import FALSE, ONE, TRUE, ZERO, constant, expr, swapped_if, whole
 from compiler.ir.nodes import Block, Buffer, Expr, For, If, Kernel, Launch, Op, Stmt, Var, View
 from compiler.ir.traverse import map_blocks, map_launches
 from compiler.operations.copy import COPY
@@ -96,7 +96,7 @@ def _steps(op: Op, tile: View, corner: tuple[int, int, int], trips: int, depth: 
 
 def _window(view: View, transposed: bool, row: Expr, col: Expr, rows: int, cols: int) -> View:
     """Part of a view's matrix, given as it would be if it were not stored transposed."""
-    order = slice(None, None, -1 if transposed else 1)
-    moves, extents = (row, col)[order][-len(view.origin) :], (expr(rows), expr(cols))[order][-len(view.origin) :]
+    moves = swapped_if(transposed, row, col)[-len(view.origin) :]
+    extents = swapped_if(transposed, expr(rows), expr(cols))[-len(view.origin) :]
     corner = (start + move for start, move in zip(view.origin[-2:], moves, strict=True))
     return View(view.buffer, (*view.origin[:-2], *corner), (*view.extents[:-2], *extents))

@@ -158,7 +158,7 @@ class _Stream:
                 if tick is Tick.DURING:
                     yield from self._statement(stmt, graph.inner[position])
         phases = {event.phase: event.count for event in events if event and event.phase}
-        yield from (Rotate(phase, count, loc=graph.owner and graph.owner.loc) for phase, count in phases.items())
+        yield from (Rotate(phase, count, loc=graph.block[-1].loc) for phase, count in phases.items())
 
     def _statement(self, stmt: Stmt, inner: list[Dependences]) -> Iterator[Stmt]:
         if isinstance(stmt, Op) and is_authors_flag(stmt):

@@ -48,7 +48,7 @@ class Order:
         insort(self.barriers[pipe], time)
 
     def arrival(self, src: Pipe, time: int, dst: Pipe) -> int:
-        """The first time from which work on `dst` follows all that `src` did before `time`; later executions count on."""
+        """When work on `dst` first follows all that `src` did before `time`. Time runs on into later executions."""
         reached: dict[Pipe, int] = {}
         ready = {src: time}
         pending = [src]

@@ -2,7 +2,9 @@
 
     for i, j in parallel(1000, 1000):        launch 48 blocks:
         C[i, j] = A[i, j] + 1          ->        for tile in range(4) stages=2:
-                                                     copy(A[...], a); for i in parallel(n): c[i] = a[i] + 1; copy(c, C[...])
+                                                     copy(A[...], a)
+                                                     for i in parallel(n): c[i] = a[i] + 1
+                                                     copy(c, C[...])
 
 The dependence graph says which tensors a statement needs from earlier ones and which later ones need from it; only
 those move. The last tile on each axis is masked. The result is a tile kernel with every automatic pass on.
@@ -41,8 +43,8 @@ def run(kernel: Kernel, context: Context) -> Kernel:
 
 
 def _read_later(graph: nx.MultiDiGraph, position: int) -> set[Buffer]:
-    edges = graph.out_edges(position, data="dependence")
-    return {edge.source.buffer for _, _, edge in edges if edge.hazard is Hazard.RAW}
+    edges = (data["dependence"] for later in graph[position].values() for data in later.values())
+    return {edge.source.buffer for edge in edges if edge.hazard is Hazard.RAW}
 
 
 def _tile(stmt: Stmt, tiler: Tiler) -> Launch:

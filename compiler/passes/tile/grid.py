@@ -19,7 +19,7 @@ from compiler.ir.arithmetic import (
 )
 from compiler.ir.build import ONE, TRUE, ZERO, const, constant, expr, view
 from compiler.ir.nodes import Block, Buffer, Expr, For, If, Launch, Load, Node, Parallel, Scope, Stmt, Store, Var, View
-from compiler.ir.traverse import assigned_in, find, is_pure, rewrite, substitute, uses, walk
+from compiler.ir.traverse import assigned_in, element_accesses, find, is_pure, rewrite, substitute, uses
 from compiler.operations.copy import COPY
 from compiler.options import Context
 from compiler.passes.simplify import simplify_block
@@ -68,7 +68,8 @@ class Tiler:
         trips = total // blocks if constant(total % blocks) == 0 else ceil_div(total - self.block, blocks)
         loop = For(index, ZERO, trips, (), stages=2, independent=True, loc=self.loc)
         self.ranges = inside(loop, inside(launch, self.ranges))
-        number, point = index * blocks + self.block, []
+        number = index * blocks + self.block
+        point: list[Expr] = []
         for count in reversed(counts[1:]):
             point.insert(0, number % count)
             number = number // count
@@ -106,7 +107,7 @@ class Tiler:
         loads: list[Stmt] = []
         stores: dict[View, Stmt] = {}
         certain = {(s.buffer, s.indices) for s in loop.body if isinstance(s, Store)}
-        for access in (item for stmt in loop.body for item in _in_order_of_effect(stmt)):
+        for access in (item for stmt in loop.body for item in element_accesses(stmt)):
             key = access.buffer, access.indices
             if key not in tiles and (placed := self._tile_for(access, loop, sizes)):
                 tiles[key] = placed
@@ -174,14 +175,9 @@ def _stays_inside(load: Load, loop: Parallel) -> bool:
     return load.buffer.temporary or all(compare("lt", as_index(end), size) == TRUE for end, size in ends)
 
 
-def _in_order_of_effect(stmt: Stmt) -> list[Load | Store]:
-    """A statement's accesses, loads first."""
-    return [*find(stmt, Load), *(item for item in walk(stmt) if isinstance(item, Store))]
-
-
 def bytes_per_lane(loop: Parallel) -> int:
     """The UB that each point of a loop takes, counting every tensor that steps along its last axis."""
-    accesses = {(a.buffer, a.indices) for stmt in loop.body for a in _in_order_of_effect(stmt)}
+    accesses = {(a.buffer, a.indices) for stmt in loop.body for a in element_accesses(stmt)}
     return sum(
         buffer.dtype.size for buffer, indices in accesses if any(uses(index, loop.vars[-1:]) for index in indices)
     )

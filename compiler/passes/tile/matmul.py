@@ -8,7 +8,7 @@ from compiler.analysis.ranges import inside
 from compiler.analysis.regions import share_bytes
 from compiler.errors import CompileError
 from compiler.ir.arithmetic import ceil_div, compare, maximum
-from compiler.ir.build import FALSE, ONE, TRUE, ZERO, call, cast, const, constant, expr, view, whole
+from compiler.ir.build import FALSE, ONE, TRUE, ZERO, call, cast, const, constant, expr, swapped_if, view, whole
 from compiler.ir.nodes import Block, Buffer, Expr, For, Launch, Load, Op, Parallel, Stmt, Store, View
 from compiler.operations.copy import COPY
 from compiler.operations.matrix import GEMM
@@ -49,14 +49,14 @@ def tile_gemm(gemm: Op, epilogue: Parallel | None, tiler: Tiler) -> Launch:
         steps = For(step, ZERO, maximum(ceil_div(k, tk), 1, tiler.ranges), (), stages=2, loc=gemm.loc)
         body: list[Stmt] = []
         operands = {}
-        for name, corner, shape, limits in (
+        for name, *pairs in (
             ("a", (row, step * tk), (tm, tk), (m, k)),
             ("b", (step * tk, col), (tk, tn), (k, n)),
         ):
-            order = slice(None, None, -1 if gemm.flag(f"transpose_{name}") else 1)
+            corner, shape, limits = (swapped_if(gemm.flag(f"transpose_{name}"), *pair) for pair in pairs)
             source: View = gemm[name]
-            operands[name] = whole(tiler.buffer(f"{source.buffer.name}_l1", dtype, shape[order], Memory.L1))
-            region = _tile_of(source, outer, corner[order], shape[order], limits[order], tiler, steps)
+            operands[name] = whole(tiler.buffer(f"{source.buffer.name}_l1", dtype, shape, Memory.L1))
+            region = _tile_of(source, outer, corner, shape, limits, tiler, steps)
             ragged_k = constant(k % tk) != 0 or constant(k) in (
                 0,
                 None,

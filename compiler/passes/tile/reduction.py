@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 from compiler.analysis.ranges import inside
 from compiler.errors import CompileError
 from compiler.ir.arithmetic import ceil_div, product
-from compiler.ir.build import ONE, ZERO, call, cast, constant, view, whole
+from compiler.ir.build import ONE, ZERO, call, cast, constant, swapped_if, view, whole
 from compiler.ir.nodes import Block, Buffer, Expr, For, Lanes, Launch, Map, Op, Stmt, View
 from compiler.operations.copy import COPY
 from compiler.operations.reduce import REDUCE, identity_of
@@ -27,8 +28,8 @@ def tile_reduction(op: Op, tiler: Tiler) -> Launch:
     outer, length, inner = product(src.extents[:axis]), src.extents[axis], product(src.extents[axis + 1 :])
     along_rows = inner == ONE
     batch, kept = (ONE, outer) if along_rows else (outer, inner)
-    order = slice(None, None, 1 if along_rows else -1)  # from (results, reduced) to the tensor's own order
-    source = _reshaped(src.buffer, (batch, *(kept, length)[order]), tiler)
+    order = partial(swapped_if, not along_rows)  # from (results, reduced) to the tensor's own order
+    source = _reshaped(src.buffer, (batch, *order(kept, length)), tiler)
     result = _reshaped(dst.buffer, (batch, kept), tiler)
     results, piece = _tile_sizes(tiler, kept, length, batch, along_rows)
     dtype = src.buffer.dtype
@@ -48,12 +49,12 @@ def tile_reduction(op: Op, tiler: Tiler) -> Launch:
         )
         pieces = For(tiler.var("piece"), ZERO, ceil_div(length, piece), (), stages=2, loc=op.loc)
         tiler.ranges = inside(pieces, tiler.ranges)
-        extents = (count, tiler.piece(pieces.var * piece, piece, length))[order]
+        extents = order(count, tiler.piece(pieces.var * piece, piece, length))
         tile, widened = (
-            view(tiler.buffer(f"{src.buffer.name}_ub", kind, (results, piece)[order], Memory.UB), (0, 0), extents)
+            view(tiler.buffer(f"{src.buffer.name}_ub", kind, order(results, piece), Memory.UB), (0, 0), extents)
             for kind in (dtype, wide)
         )
-        region = view(source, (point[0], *(first, pieces.var * piece)[order]), (1, *extents))
+        region = view(source, (point[0], *order(first, pieces.var * piece)), (1, *extents))
         body: list[Stmt] = [COPY(src=region, dst=tile, loc=op.loc)]
         body += [Map(widened, cast(Lanes(tile), wide), loc=op.loc)] if wide is not dtype else []
         body.append(
