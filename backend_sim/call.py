@@ -36,6 +36,10 @@ Intervention = Callable[[Grid, int], bool]
 """Sees each status that the engine returns first, and says whether it has dealt with it."""
 
 
+class GiveUp(Exception):
+    """An intervention abandons the launch."""
+
+
 class Call:
     def __init__(self, executable: Executable, arguments: Arguments, options: RunOptions) -> None:
         self._executable, self._arguments, self._options = executable, arguments, options
@@ -47,9 +51,9 @@ class Call:
         self._reads_nan = False
         self.findings = [Finding.of(notice.kind, notice.message, notice.location) for notice in listing.notices]
 
-    def run(self) -> list[LaunchTrace]:
+    def run(self, intervene: Intervention | None = None) -> list[LaunchTrace]:
         """Run every launch. There are no traces unless they are timed."""
-        grids = map(self.launch, self._plans)
+        grids = (self.launch(plan, intervene) for plan in self._plans)
         traces = [grid.trace() for grid in grids if self._executable.mode.timing]
         if self._tracker is not None:
             self._add(explain.undefined_results(self._tracker))
@@ -83,6 +87,8 @@ class Call:
     def _drive(self, grid: Grid, intervene: Intervention | None) -> Finding | None:
         """Run a launch to its end, or to the finding that stops it."""
         machine, fatal = grid.machine, None
+        if intervene is not None:
+            intervene(grid, Status.NEW)
         while fatal is None:
             machine.fuel = _FUEL
             status = advance(machine)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from backend_sim.arguments import Arguments
-from backend_sim.call import Call
+from backend_sim.call import Call, GiveUp
 from backend_sim.decode.executable import Executable
 from backend_sim.engine.codes import SCALAR_PIPE, Status
 from backend_sim.findings import Finding, FindingKind
@@ -29,10 +29,6 @@ LARGEST_SAMPLE = 16_000_000
 _SAMPLED_SHARE = 4
 _MIX_TOLERANCE = 0.02
 """The share of a sample's instructions that may be other than the launch's mix would have them."""
-
-
-class _Unsuitable(Exception):
-    """This way of running the launch has to be given up."""
 
 
 @dataclass(frozen=True)
@@ -62,14 +58,14 @@ class Estimate:
             for attempt in (self._short, self._sampled):
                 try:
                     return attempt(launch, plan)
-                except _Unsuitable:
+                except GiveUp:
                     continue
         return Part(self._call.launch(plan).trace())
 
     def _short(self, launch: Launch, plan: Plan) -> Part:
         def give_up_when_long(grid: Grid, status: int) -> bool:
             if status == Status.PAUSE and np.sum(grid.machine.visits) > LONGEST_WHOLE:
-                raise _Unsuitable
+                raise GiveUp
             return False
 
         return Part(self._call.launch(plan, give_up_when_long).trace())
@@ -85,7 +81,7 @@ class Estimate:
         sample = self._call.launch(replace(plan, window=window, budgets=budgets), _cut_short if budgets else None)
         mixes = [np.asarray(grid.machine.visits) / np.sum(grid.machine.visits) for grid in (whole, sample)]
         if np.abs(mixes[0] - mixes[1]).sum() / 2 > _MIX_TOLERANCE:
-            raise _Unsuitable
+            raise GiveUp
         sampled = _work_by_core(sample)
         time_factor = _busiest(work.sum(0), plan.capacity) / _busiest(sampled.sum(0), plan.capacity)
         part = Part(sample.trace(), time_factor, work.sum() / sampled.sum())
@@ -126,10 +122,10 @@ def _cut_short(grid: Grid, status: int) -> bool:
 def _withdraw_wait(grid: Grid, core: HostCore) -> None:
     state = core.state
     if state.queued != state.lengths[SCALAR_PIPE]:
-        raise _Unsuitable
+        raise GiveUp
     site = grid.first_in_queue(core, SCALAR_PIPE).site
     if site.effect is not Effect.WAIT_CROSS:
-        raise _Unsuitable
+        raise GiveUp
     state.trace.used -= 2 + int(core.program.varying[site.index]).bit_count()
     state.queued = state.lengths[SCALAR_PIPE] = 0
     state.pc = core.program.end

@@ -47,7 +47,7 @@ class Plan:
     teams: int
     """How many are simulated at once."""
     window: range
-    """The blocks to run: all of them, but for a sample."""
+    """The blocks to run: all of them, a sample, or one thread's share."""
     budgets: tuple[int, ...] = ()
     """For a sample that is cut short: the instructions for each core of a block to run."""
 
@@ -186,7 +186,7 @@ class Grid:
             cores=tuple(core.state for core in self.cores),
             team_size=len(plan.programs),
             blocks=len(plan.window),
-            order=np.arange(plan.window.start, plan.window.stop) if plan.window.start else zeros(0),
+            order=zeros(0) if plan.window == range(plan.blocks) else np.array(plan.window, np.int64),
             visits=zeros(len(self.sites)),
             queue_depth=self.queue_depth,
             packet_size=self.packet_size,

@@ -24,6 +24,8 @@ class RunOptions:
     """Also report a flag whose next set is not provably after the wait that consumes it."""
     instruction_budget: int = 100_000_000
     """The most instructions that one core may run for one block. A core that runs more counts as hung."""
+    threads: int | None = None
+    """The most host threads to use; None is one for each CPU. No result depends on it."""
     breakpoints: tuple[int | Location, ...] = ()
     """Lines to stop before: a number matches that line of any file."""
     on_break: "Callable[[Stop], None] | None" = None

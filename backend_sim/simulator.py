@@ -1,19 +1,21 @@
 """The entry point: a listing, decoded once and run many times."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from backend_sim.arguments import Arguments
-from backend_sim.call import Call
+from backend_sim.call import Call, GiveUp
 from backend_sim.decode.executable import Executable, Mode, comes_from
 from backend_sim.decode.sites import Numbering
 from backend_sim.estimate import Estimate, combined
 from backend_sim.findings import Finding, KernelFault
 from backend_sim.native import native_enabled
 from backend_sim.options import RunOptions
+from backend_sim.threads import Rehearsal, computing, thread_count
 from backend_sim.timing import Timing, TimingModel
 from backend_sim.trace import LaunchTrace
 from isa_spec.listing import Listing, Location
@@ -41,6 +43,10 @@ class Simulator:
         self._executables: dict[Mode, Executable] = {}
 
     @cached_property
+    def _rehearsal(self) -> Rehearsal:
+        return Rehearsal(self._numbering)
+
+    @cached_property
     def _timing_model(self) -> TimingModel:
         return TimingModel(self.listing, self.platform)
 
@@ -56,8 +62,17 @@ class Simulator:
         mode = Mode(native_enabled(), True, options.timing, checks, options.trap_nan, tuple(options.breakpoints))
         executable = self._decoded(mode)
         arguments = Arguments(executable, tensors, scalars)
+        threads = thread_count(self._numbering, arguments, options)
+        if threads > 1 and self._rehearsal.suits(arguments):
+            with suppress(GiveUp):
+                call = Call(self._decoded(replace(mode, checks=True)), arguments, options)
+                traces = call.run(self._rehearsal.supervise)
+                with computing(self._decoded(replace(mode, checks=False, timing=False)), arguments, options, threads):
+                    return self._result(call, traces, arguments, options)
         call = Call(executable, arguments, options)
-        traces = call.run()
+        return self._result(call, call.run(), arguments, options)
+
+    def _result(self, call: Call, traces: list[LaunchTrace], arguments: Arguments, options: RunOptions) -> Result:
         timing = self._time(traces, arguments, options, call.findings) if options.timing else None
         return Result(tuple(call.findings), timing)
 

@@ -19,7 +19,6 @@ from backend_sim.grid import Grid, HostCore
 from isa_spec.formula import ceil_div
 from isa_spec.listing import Location, Role
 from isa_spec.machine import BLOCK, CROSS_COUNTER_MAX, Pipe, has_flag
-from isa_spec.record import Effect
 from isa_spec.undefined import HARMFUL
 
 
@@ -131,8 +130,7 @@ def _flag_finding(problem: int, site: Site, other: Site, flag_id: int) -> Findin
 def atomic_left_on(grid: Grid) -> Iterator[Finding]:
     bodies = dict.fromkeys(core.program.body for core in grid.cores if core.state.leaves_atomic_on)
     for body in bodies:
-        sites = (site for site in body.sites if site.effect is Effect.STATE)
-        locations = [site.location for site in sites if site.instruction.opcode.meaning(site.unbound()).get("atomic")]
+        locations = [site.location for site in body.sites if site.enables_atomics]
         message = "the atomic mode is still on when the core ends, and would change the next kernel's stores"
         yield Finding.of(FindingKind.LEFT_SET, message, *locations)
 

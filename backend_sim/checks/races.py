@@ -196,6 +196,8 @@ def _conflict(machine: Machine, core: Core, clock: int, page: int, old: int) -> 
         return True
     if checks.reports.lacks(ROOM) or checks.rivals.lacks(RIVAL_SIZE):
         return False
+    if words[old + Access.BLOCK] != core.block:
+        checks.blocks_conflict = True
     problem = Problem.UNFLUSHED_STORE if _lacks_only_a_flush(machine, core, clock, old) else Problem.RACE
     role, old_role = words[_NEW + Comb.ROLE], words[old + Comb.ROLE]
     in_gm = region_info(checks, words[_NEW + Comb.REGION], RegionInfo.IS_GM) != 0

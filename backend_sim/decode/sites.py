@@ -130,6 +130,10 @@ class Site:
     def written(self) -> list[Region]:
         return [region for region, use in self.uses if Use.WRITE in use]
 
+    @property
+    def enables_atomics(self) -> bool:
+        return self.effect is Effect.STATE and self.instruction.opcode.meaning(self.unbound()).get("atomic", 0) != 0
+
     def __str__(self) -> str:
         return f"{self.name} at {self.location}" if self.location else f"{self.name} in {self.function.name}"
 

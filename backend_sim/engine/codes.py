@@ -51,6 +51,10 @@ class Status:
     PAUSE = 3
     """Nothing is needed but a chance for Python to handle Ctrl-C, and to grow any pool that is short."""
     HOST_WORK, HOST_SCALAR, HOST_SPREAD, BREAK, FAULT, HUNG, DEADLOCK = range(4, 11)
+    NEEDS_VALUES = 11
+    """A check cannot be finished because values are being skipped."""
+    NEW = 12
+    """The host's own status for a launch that has yet to start."""
 
 
 class Action:

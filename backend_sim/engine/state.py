@@ -125,6 +125,8 @@ class Checks(Record):
     rivals: Pool
     """Unordered stores to the same bytes, to be judged once it is known whether the later changed anything."""
 
+    blocks_conflict: bool
+
     summary: U8
     tags: U8
     spoilers: I64
@@ -163,5 +165,7 @@ class Machine(Record):
     """The state of a seeded schedule's generator; 0 for the plain schedule."""
     site: int
     """The scalar instruction that the host is asked about."""
+    skipped: U8
+    """Empty, or for each site: whether to leave its values uncomputed."""
     checking: bool
     checks: Checks

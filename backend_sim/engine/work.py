@@ -23,6 +23,8 @@ def work(machine: Machine, core: Core, words: I64, packet: int) -> int:
             return Status.HOST_SPREAD
     if phase == _CHECKED:
         follow.finish_spread(checks, words, packet)
+    if len(machine.skipped) > 0 and machine.skipped[words[packet + Packet.SITE]] != 0:
+        return Status.NEEDS_VALUES if checks.rivals.used > 0 else Status.DONE
     if phase != _COMPUTED and words[packet + Packet.BYTES] > 0:
         machine.fuel -= words[packet + Packet.BYTES] // _BYTES_PER_FUEL
         kernel = words[packet + Packet.KERNEL]

@@ -24,8 +24,10 @@ class Record(_Storage):
         fields = fields_of(cls)
         record = super().__new__(cls)
         for name, field in fields.items():
-            if field.default is not None:
+            if field.default:
                 setattr(record, name, field.default)
+            elif field.kind not in NUMBER_CTYPES and field.default is not None:
+                vars(record)[name] = field.default  # it is empty, as its zeroed words already say
         return record
 
     def __init__(self, **values: object) -> None:
