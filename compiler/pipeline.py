@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from compiler.emit.listing import emit_listing
 from compiler.errors import CapacityError, CompileError
 from compiler.ir.build import Names
-from compiler.ir.nodes import Kernel
-from compiler.ir.traverse import names_in
+from compiler.ir.nodes import Kernel, Launch, Parallel
+from compiler.ir.traverse import names_in, statements
 from compiler.ir.verify import verify
 from compiler.options import Choices, Context, Options
 from compiler.passes import (
@@ -73,6 +73,7 @@ def compile_kernel(kernel: Kernel, options: Options, observer: Observer | None =
     """`observer` sees the kernel as given, and after each pass of the attempt that fits, or else of the last."""
     _check_disabled(options.disabled)
     verify(kernel, "frontend")
+    _check_parallel_axes(kernel)
     stages: list[tuple[str, Kernel]] = []
     overflow = None
     try:
@@ -112,3 +113,13 @@ def _check_disabled(names: frozenset[str]) -> None:
         known = any(step.name == name for step in PIPELINE)
         message = f"the pass {name!r} cannot be disabled" if known else f"there is no pass named {name!r}"
         raise CompileError(message, hint=f"these can be disabled: {', '.join(optional)}")
+
+
+def _check_parallel_axes(kernel: Kernel) -> None:
+    """TileLang-Ascend refuses these when it compiles, not when it reads the function, and its tests expect that."""
+    for launch in kernel.body:
+        if isinstance(launch, Launch) and not launch.mainline:
+            for loop in statements(launch.body):
+                if isinstance(loop, Parallel) and len(loop.vars) > 2:
+                    message = f"T.Parallel takes one or two axes in an is_npu kernel, not {len(loop.vars)}"
+                    raise CompileError(message, loop.loc, "put the outer axes in T.serial loops")

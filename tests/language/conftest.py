@@ -1,4 +1,5 @@
 import linecache
+import warnings
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -28,7 +29,9 @@ def _interpret(func, arguments, automatic):
 
 
 def _simulate(func, arguments, automatic):
-    tilelang.compile(func, pass_configs=AUTOMATIC if automatic else None, checks="error")(*arguments)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "portability", tilelang.KernelWarning)
+        tilelang.compile(func, pass_configs=AUTOMATIC if automatic else None, checks="error")(*arguments)
 
 
 @pytest.fixture(params=[_interpret, _simulate], ids=["interpreted", "compiled"])

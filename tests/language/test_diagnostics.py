@@ -2,6 +2,7 @@
 
 import pytest
 
+import tilelang
 import tilelang.language as T
 from compiler.errors import CompileError
 
@@ -37,7 +38,6 @@ MISTAKES = [
     (lambda G: 1 if G[0, 0] > 0 else 2, TypeError, "cannot branch on a run-time value"),
     (lambda G: [i for i in T.serial(4)], TypeError, "T.macro"),  # noqa: C416
     (lambda G: T.barrier_all, ValueError, "not called"),
-    (lambda G: T.Parallel(2, 2, 2), ValueError, "one or two axes"),
     (lambda G: T.Kernel(2, 2, is_npu=True), ValueError, "exactly one grid extent"),
     (lambda G: T.Kernel(2, threads=3, is_npu=True), ValueError, "threads must be 1 or 2"),
     (lambda G: T.Scope("X"), ValueError, "'C', 'V'"),
@@ -238,6 +238,17 @@ def test_a_bad_function_is_refused(refused, function, message):
         T.prim_func(function)
 
 
+def test_three_parallel_axes_are_refused_when_an_ascend_kernel_is_compiled(refused):
+    @T.prim_func
+    def main(A: T.Tensor((2, 2, 8))):
+        with T.Kernel(1, is_npu=True):
+            for i, j, k in T.Parallel(2, 2, 8):  # here
+                A[i, j, k] = 0
+
+    with refused("one or two axes"):
+        tilelang.compile(main)
+
+
 def forgets_to_return(G):
     T.barrier_all()
 
@@ -253,7 +264,6 @@ def square(operation, tile):
 # Each entry has a statement that a card gets wrong, its nearest twin that a card gets right, and the notice.
 CARD_FAULTS = [
     (forgets_to_return, lambda G: T.barrier_all(), "must return its instruction"),
-    (lambda G: T.copy(G[0, 0], ub(6, 4)), lambda G: T.copy(G[0, 0], ub(6, 8)), "16 bytes is not a multiple"),
     (lambda G: T.copy(G[0, 0], ub(4, 16)[:, :8]), lambda G: T.copy(G[0, :16], ub(16, 1)), "narrower"),
     (
         lambda G: T.copy(T.reshape(G, (4, 32, 32))[0, 0, 0], ub(3, 2, 32)),

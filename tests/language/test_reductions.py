@@ -37,7 +37,6 @@ def test_each_axis_slot_and_option(on_tiles, random, reduce, reference):
         assert_allclose(result[: len(wanted)], wanted, atol=1e-5)
 
 
-@pytest.mark.filterwarnings("ignore::tilelang.KernelWarning")
 def test_float16_sums_down_columns(on_tiles):
     columns = np.tile(np.arange(64, dtype=np.float16), (32, 1))
     result = on_tiles(lambda out, tile: T.reduce_sum(tile, out, dim=0), np.zeros((1, 64), np.float16), columns)

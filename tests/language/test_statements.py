@@ -178,12 +178,13 @@ def test_while_break_continue_and_grid(run):
 def test_persistent_visits_each_tile_once_in_bands(run, domain, cores, group):
     @T.prim_func
     def main(Task: T.Tensor(domain, "int32"), Visits: T.Tensor(domain, "int32")):
-        with T.Kernel(cores, is_npu=True) as (cid, vid):
-            task = T.alloc_var("int32", cid)
-            for tile in T.Persistent(domain, cores, cid, group):
-                Task[tile] = task
-                Visits[tile] += 1
-                task += cores
+        with T.Kernel(1, is_npu=True):
+            for core in range(cores):
+                task = T.alloc_var("int32", core)
+                for tile in T.Persistent(domain, cores, core, group):
+                    Task[tile] = task
+                    Visits[tile] += 1
+                    task += cores
 
     in_order = sorted(itertools.product(*map(range, domain)), key=lambda tile: (tile[-1] // group, tile))
     tasks, visits = run(main)

@@ -6,7 +6,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tilelang.language as T
 
-pytestmark = pytest.mark.filterwarnings("ignore::tilelang.KernelWarning")
 TOLERANCE = {"float32": {"rtol": 1e-5, "atol": 1e-6}, "float16": {"rtol": 4e-3, "atol": 4e-3}}
 
 

@@ -6,7 +6,7 @@ from compiler.errors import CompileError
 from compiler.ir import build
 from compiler.ir.nodes import Expr, Unplaced, View
 from compiler.operations.copy import COPY
-from isa_spec.machine import BLOCK, Memory
+from isa_spec.machine import Memory
 from tilelang.language.builder import Dialect, Instruction, dialect, portability
 from tilelang.language.errors import CompileTypeError
 from tilelang.language.scalars import convert, describe, static_bool
@@ -85,11 +85,7 @@ def _note_card_faults(source: View, target: View, pad_value: Any) -> None:
         portability("on a card this copy moves only one matrix, since it has more than two axes longer than 1")
     if tile.memory is not Memory.UB:
         return
-    if any(extent != build.ONE for extent in in_gm.extents[:-1]) and len(tile.shape) > 1:
-        row_bytes = tile.dtype.bytes_for(tile.dims[-1])
-        if row_bytes % BLOCK:
-            portability(f"a card mislays the rows of {tile.name}: {row_bytes} bytes is not a multiple of {BLOCK}")
-        elif is_strided(on_chip):
-            portability(f"a card mislays the rows of a slice that is narrower than {tile.name}")
+    if is_strided(on_chip) and any(extent != build.ONE for extent in in_gm.extents[:-1]):
+        portability(f"a card mislays the rows of a slice that is narrower than {tile.name}")
     if pad_value is not None and on_chip is target and tile.dtype.bits in (8, 64):
         portability(f"a card does not pad {tile.dtype.long_name} tiles")

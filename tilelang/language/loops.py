@@ -118,11 +118,6 @@ def grid(*extents: Any) -> Loop:
 
 def Parallel(*extents: Any, coalesced_width: int | None = None) -> Loop:
     """Nested loops whose iterations are independent. Element assignments in them become vector work."""
-    if dialect() is Dialect.ASCEND and len(extents) > _ASCEND_PARALLEL_AXES:
-        raise CompileError(
-            f"T.Parallel takes one or two axes in an is_npu kernel, not {len(extents)}",
-            hint="put the outer axes in T.serial loops",
-        )
 
     def steps(names: Sequence[str]) -> Iterator[Any]:
         axes = _axes(names, [_fixed(extent, "extent") for extent in extents])
