@@ -34,6 +34,19 @@ def test_a_symbolic_length_with_a_ragged_tail(run, random):
         assert_array_equal(storage, [*a * 2, *[0] * (1100 - length)])
 
 
+@pytest.mark.parametrize("n", [3, 8, 9, 20])
+def test_a_grid_may_use_conditions_and_shifts(run, n):
+    @T.prim_func
+    def main(n: T.int32, Count: T.Tensor((8,))):
+        blocks = (n if n < 8 or n == 9 else n >> 2) + ((not n >= 9 and n != 3) << 1)
+        with T.Kernel(blocks, threads=1, is_npu=True):
+            ones = T.alloc_ub(8, "float32")
+            T.tile.fill(ones, 1)
+            T.tile.atomic_add(Count, ones)
+
+    assert run(main, n)[0] == {3: 3, 8: 2 + 2, 9: 9, 20: 5}[n]
+
+
 def test_slices_have_constant_extents_through_names_and_arithmetic():
     @T.prim_func
     def main(A: T.Tensor((4096,)), Index: T.Tensor((4,), "uint32")):

@@ -112,6 +112,21 @@ def test_python_builtins_take_run_time_values(run):
     assert_array_equal(run(main, 6, -2.75), [4, 6, 3, -2, 0.5])
 
 
+@pytest.mark.parametrize(
+    ("dtype", "given", "held"),
+    [
+        (T.bfloat16, 263, 264),
+        (T.e4m3_float8, 19, 20),
+        (T.e5m2_float8, 19, 20),
+        (T.int4, 9, -7),
+        (T.uint16, -1, 2**16 - 1),
+        (T.uint64, -1, 2**64 - 1),
+    ],
+)
+def test_a_typed_constant_is_rounded_or_wrapped(dtype, given, held):
+    assert (dtype(given).dtype, dtype(given).value) == (dtype, held)
+
+
 def test_sizes_worked_out_on_the_host_are_ints_with_a_value():
     tiles = T.ceildiv(100, 32)
     assert [tiles, T.min(tiles, 3), T.max(tiles, 3)] == [4, 3, 4]

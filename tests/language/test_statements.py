@@ -102,7 +102,7 @@ def test_run_time_branches(run):
     @T.prim_func
     def main(A: T.Tensor((6,), "int32"), Out: T.Tensor((3, 6), "int32")):
         with T.Kernel(1, is_npu=True) as (cid, vid):
-            for i in T.serial(6):
+            for i in T.Serial(6):
                 x = A[i]
                 if 0 < x <= 2:
                     Out[0, i] = 1
@@ -236,13 +236,13 @@ SHIFT = 100
 
 
 @T.macro
-def add_shift(tile: T.Tensor, times=1):
+def add_shift(tile: T.SharedBuffer([8], "float32"), times=1):
     amount = SHIFT * times
     T.tile.add(tile, tile, amount)
 
 
 @T.macro(hygienic=False)
-def add_callers_shift(tile):
+def add_callers_shift(tile: T.FragmentBuffer):
     T.tile.add(tile, tile, SHIFT)
 
 

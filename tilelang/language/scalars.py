@@ -12,17 +12,17 @@ import numpy as np
 
 from compiler.errors import CompileError
 from compiler.ir import build
-from compiler.ir.arithmetic import as_index, index_op
+from compiler.ir.arithmetic import as_index
 from compiler.ir.functions import PREDICATES
 from compiler.ir.nodes import Call, Const, Expr, Load, Var
 from compiler.ir.traverse import find
 from isa_spec.dtypes import DType, dtype_named
 from tilelang.language.builder import building
 from tilelang.language.errors import CompileTypeError
+from tilelang.language.sizes import exact
 
 _BITWISE = frozenset({"and", "or", "xor", "shl", "shr"})
 _DIVISIONS = frozenset({"floordiv", "floormod", "truncdiv", "truncmod"})
-_EXACT = frozenset({"add", "sub", "mul", "floordiv", "floormod", "min", "max"})
 
 
 def as_dtype(dtype: Any) -> DType:
@@ -284,15 +284,7 @@ def index(value: Any, what: str = "an index") -> Expr:
 
 def size(value: Any, what: str) -> Expr:
     """An integer scalar in which nothing wraps, so that equal sizes tend to be equal expressions."""
-    return _exact(_integer(value, what))
-
-
-def _exact(value: Expr) -> Expr:
-    if isinstance(value, Call) and value.dtype.is_int and value.function in _EXACT:
-        return index_op(value.function, _exact(value.args[0]), _exact(value.args[1]))
-    if isinstance(value, Call) and value.function == "cast" and value.dtype.bits >= 32 and value.args[0].type.is_int:
-        return _exact(value.args[0])
-    return as_index(value)
+    return exact(_integer(value, what))
 
 
 def static_int(value: Any, what: str) -> int:
