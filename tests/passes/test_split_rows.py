@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import tilelang
 import tilelang.language as T
 from tests.passes.whole_tiles import check, integers
 
@@ -266,3 +267,50 @@ def test_aliases_are_divided_only_if_their_halves_agree(alias_shape, shape):
     a = integers(16, 32)
     expected = np.where(np.arange(512).reshape(16, 32) < np.prod(alias_shape), a * 2, a)
     assert check(main, [a], expected).shapes("x") == [shape]
+
+
+def test_a_loop_that_outlasts_its_rows_runs_to_its_end():
+    @T.prim_func
+    def main(A: T.Tensor(16), n: T.int32, B: T.Tensor(64)):
+        with T.Kernel(1, threads=2, is_npu=True) as cid:
+            x = T.alloc_ub(16, "float")
+            T.copy(A[cid], x)
+            for i in T.Parallel(n):
+                B[i] = T.if_then_else(i < 16, x[i], 7.0)
+
+    a = integers(16)
+    check(main, [a, 40], np.concatenate([a, [7] * 24, [0] * 24]))
+
+
+def test_explicit_scopes_and_cross_flags():
+    @T.prim_func
+    def main(A: T.Tensor((32, 32), "float16"), Product: T.Tensor((32, 32)), B: T.Tensor((32, 32))):
+        with T.Kernel(1, threads=2, is_npu=True) as cid:
+            a, c, x = T.alloc_L1((32, 32), "float16"), T.alloc_L0C((32, 32), "float"), T.alloc_ub((32, 32), "float")
+            with T.Scope("V"):
+                T.wait_cross_flag(0)
+                T.copy(Product, x)
+                T.tile.abs(x, x)
+                T.copy(x, B)
+            with T.Scope("C"):
+                T.copy(A[cid, 0], a)
+                T.gemm_v0(a, a, c, init=True)
+                T.copy(c, Product)
+                T.set_cross_flag("fix", 0)
+
+    a = integers(32, 32)
+    assert check(main, [a], abs(a @ a)).shapes("x") == [(16, 32)]
+
+
+def test_two_cores_are_faster_than_one():
+    @T.prim_func
+    def main(A: T.Tensor((128, 128)), B: T.Tensor((128, 128))):
+        with T.Kernel(1, threads=2, is_npu=True) as cid:
+            x = T.alloc_ub((128, 128), "float")
+            T.copy(A[cid, 0], x)
+            for _ in range(8):
+                T.tile.exp(x, x)
+            T.copy(x, B)
+
+    two, one = (tilelang.compile(main, disable_passes=off).estimate().duration_us for off in ([], ["split-rows"]))
+    assert two < 0.8 * one

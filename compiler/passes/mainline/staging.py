@@ -43,7 +43,10 @@ def forward_results(body: Block) -> Block:
 
 
 def guard_low_edges(body: Block, ranges: Ranges, names: Names) -> Block:
-    """Mainline clips a copy at both ends of each GM axis, and the chip's copies only at the far one."""
+    """Mainline clips a copy at both ends of each GM axis, and the chip's copies only at the far one.
+
+    A copy with a halo goes element by element. Any other that starts below 0 at run time stops the run.
+    """
 
     def guarded(stmt: Stmt, ranges: Ranges) -> Iterator[Stmt]:
         if not is_op(stmt, COPY):
@@ -52,7 +55,7 @@ def guard_low_edges(body: Block, ranges: Ranges, names: Names) -> Block:
         sides = {name: _skip_negative_picks(stmt[name], ranges) for name in ("src", "dst")}
         starts = [start for side in sides.values() if side.buffer.memory is Memory.GM for start in side.origin]
         stmt = with_arguments(stmt, **sides)
-        has_halo = any(_FAR_BELOW < bounds(start, ranges)[0] < 0 for start in starts)
+        has_halo = any(_is_meant_to_go_negative(start, ranges) for start in starts)
         if has_halo and "atomic" not in stmt.args and _lengths(sides["src"]) == _lengths(sides["dst"]):
             yield _element_by_element(stmt, names)
             return
@@ -61,6 +64,12 @@ def guard_low_edges(body: Block, ranges: Ranges, names: Names) -> Block:
         yield stmt
 
     return rewrite_with_ranges(body, ranges, guarded)
+
+
+def _is_meant_to_go_negative(start: Expr, ranges: Ranges) -> bool:
+    """Bounds alone would also suspect `i - j` where j runs up to i, so it must show in the first or the last trip."""
+    corners = ({name: (interval[end],) * 2 for name, interval in ranges.items()} for end in (0, 1))
+    return bounds(start, ranges)[0] > _FAR_BELOW and any(bounds(start, corner)[0] < 0 for corner in corners)
 
 
 def _skip_negative_picks(side: View, ranges: Ranges) -> View:

@@ -48,9 +48,10 @@ from compiler.ir.traverse import (
 from compiler.operations import sync
 from compiler.operations.reduce import REDUCE
 from compiler.options import Context
+from compiler.passes.cores.sites import Path
 from compiler.passes.split_rows.conflicts import conflicts_in
 from compiler.passes.split_rows.cuts import Cuts, trim_masks
-from compiler.passes.split_rows.plan import Path, Plan, Work, make_plan
+from compiler.passes.split_rows.plan import Plan, Work, make_plan
 from compiler.passes.split_rows.touches import only_writes_outside_ub, touches
 from isa_spec.machine import CROSS_IDS, Core, Memory
 

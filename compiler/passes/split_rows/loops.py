@@ -10,17 +10,34 @@ from compiler.analysis.liveness import Liveness
 from compiler.analysis.ranges import trip_count
 from compiler.analysis.regions import share_bytes, strides_of
 from compiler.analysis.taint import reads_any, tainted_by
-from compiler.ir.arithmetic import Ranges, divides, linear
+from compiler.ir.arithmetic import Ranges, bounds, divides, linear
 from compiler.ir.build import ZERO, constant, whole
-from compiler.ir.nodes import Assign, Buffer, Expr, For, If, Launch, Load, Map, Op, Parallel, Stmt, Store, Var
+from compiler.ir.nodes import (
+    Assign,
+    Buffer,
+    Call,
+    Expr,
+    For,
+    If,
+    Instr,
+    Launch,
+    Load,
+    Map,
+    Op,
+    Parallel,
+    Stmt,
+    Store,
+    Var,
+)
 from compiler.ir.traverse import assigned_in, buffers_in, find, leaves, operands_of, statements, substitute, uses
 from compiler.operations import sync
 from compiler.operations.copy import COPY
 from compiler.passes.split_rows.cuts import Cuts
 from compiler.passes.split_rows.halves import Halver
-from compiler.passes.split_rows.touches import Touch, long_axes, stripe_of, touches
+from compiler.passes.split_rows.touches import Touch, long_axes, own_touches, stripe_of, touches
 from isa_spec.formula import ceil_div
 from isa_spec.machine import Core, Memory
+from isa_spec.record import Effect
 
 _CACHE_LINE = 64
 _FLAGS = (sync.SET_FLAG, sync.WAIT_FLAG)
@@ -63,8 +80,10 @@ class LoopDivider:
             cut = self.cuts[touch.buffer]
             for var, extent in extents.items():
                 step = linear(touch.view.origin[cut.axis]).terms.get(var, 0)
-                if step > 0 and cut.half % step == 0 and (constant(extent) or 0) <= 2 * cut.half // step:
-                    found[var, cut.half // step] = None
+                if step > 0 and cut.half % step == 0:
+                    fits = bounds(extent, ranges)[1] <= 2 * cut.half // step
+                    if fits or (constant(extent) is None and _ends_with_its_rows(loop, touch)):
+                        found[var, cut.half // step] = None
         yield from ((var, half, True) for var, half in found)
         var, extent = next(iter(extents.items()))
         if (trips := constant(extent) or 0) > 1 and (isinstance(loop, Parallel) or _gathers(loop)):
@@ -129,6 +148,14 @@ def _extents(loop: For | Parallel) -> dict[Var, Expr]:
     return {loop.var: loop.stop} if isinstance(loop, For) else dict(zip(loop.vars, loop.extents, strict=True))
 
 
+def _ends_with_its_rows(loop: For | Parallel, row: Touch) -> bool:
+    """Whether trips past the last row can be dropped: they would reach outside its buffer, or do nothing."""
+    unconditional = (s for s in loop.body if not any(call.function == "select" for call in find(s, Call)))
+    if any(touch.view == row.view for stmt in unconditional for touch in own_touches(stmt, {})):
+        return True
+    return all(touch.buffer.memory is Memory.UB for touch in touches(loop.body, {}) if touch.writes)
+
+
 def _holds(outer: Stmt, inner: Stmt) -> bool:
     return any(stmt is inner for stmt in statements([outer]))
 
@@ -151,6 +178,8 @@ def _may_skip_iterations(loop: For | Parallel) -> bool:
     def is_harmless(stmt: Stmt) -> bool:
         if isinstance(stmt, Op) and not stmt.operation.views:
             return stmt.operation in (sync.BARRIER, sync.FENCE) or (balanced and any(stmt is op for op in flags))
+        if isinstance(stmt, Instr):
+            return stmt.opcode.effect is Effect.REQUIRE
         if isinstance(stmt, Assign):
             return not stmt.var.mutable
         return isinstance(stmt, Op | Map | Store | For | Parallel | If) and not _is_cube_work(stmt)

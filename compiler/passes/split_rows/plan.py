@@ -15,14 +15,13 @@ from compiler.analysis.taint import reads_any, tainted_by
 from compiler.ir.arithmetic import Ranges
 from compiler.ir.nodes import Assign, Block, Buffer, For, If, Launch, Parallel, Scope, Stmt, Var
 from compiler.ir.traverse import assigned_in, blocks_of, buffers_in, uses
+from compiler.passes.cores.sites import Path
 from compiler.passes.split_rows.cuts import Cuts, choose_cuts, cut_alike, overlapping
 from compiler.passes.split_rows.halves import Halver
 from compiler.passes.split_rows.loops import LoopDivider
 from compiler.passes.split_rows.touches import Touch, only_writes_outside_ub, own_touches, touches
 from isa_spec.machine import Core, Memory
 
-Path = tuple[int, ...]
-"""A position in a block, then for each level further in a branch and a position."""
 _MUST_STAY_WHOLE = "root"
 
 
