@@ -37,6 +37,8 @@ class Context:
     choices: Choices
     names: Names
     notices: list[Notice] = field(default_factory=list)
+    runs_on_a_card: bool = True
+    """The kernel is in TileLang-Ascend's own dialect. No other form has anything to be ported to."""
 
     @property
     def platform(self) -> Platform:
@@ -47,4 +49,5 @@ class Context:
 
     def portability(self, message: str, loc: Location | None) -> None:
         """Note something that is right here, but that TileLang-Ascend gets wrong or refuses on a card."""
-        self.notices.append(Notice("portability", message, loc))
+        if self.runs_on_a_card:
+            self.notices.append(Notice("portability", message, loc))

@@ -75,10 +75,11 @@ def compile_kernel(kernel: Kernel, options: Options, observer: Observer | None =
     verify(kernel, "frontend")
     _check_parallel_axes(kernel)
     stages: list[tuple[str, Kernel]] = []
+    in_ascend_dialect = any(isinstance(stmt, Launch) and not stmt.mainline for stmt in kernel.body)
     overflow = None
     try:
         for choices in _candidates():
-            context = Context(options, choices, Names(names_in(kernel)))
+            context = Context(options, choices, Names(names_in(kernel)), runs_on_a_card=in_ascend_dialect)
             stages = [("frontend", kernel)]
             try:
                 for step in PIPELINE:

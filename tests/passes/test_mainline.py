@@ -1,13 +1,14 @@
 import numpy as np
 import pytest
 
+import tilelang
 import tilelang.language as T
 from compiler.errors import CompileError
 from compiler.ir.nodes import For
 from compiler.ir.traverse import find
 from tests.passes.whole_tiles import Lowered, check, integers
 
-pytestmark = pytest.mark.filterwarnings("ignore::tilelang.KernelWarning")
+pytestmark = pytest.mark.filterwarnings("error::tilelang.KernelWarning")  # no card runs these, so none is warned of
 HALF = "float16"
 
 
@@ -222,3 +223,22 @@ def test_element_stores_and_reductions_of_three_axes(axis):
     a = integers(4, 6, 8)
     changed = np.where(np.arange(a.size).reshape(a.shape) == 0, 100, a).sum(axis)
     check(main, [a], changed, changed[0, :1])
+
+
+def test_a_start_that_is_known_only_at_run_time_is_checked_and_loaded_directly():
+    @T.prim_func
+    def main(A: T.Tensor((96, 32), HALF), first: T.int32, C: T.Tensor((2, 32, 32))):
+        with T.Kernel(2) as bx:
+            a, b = T.alloc_shared((32, 32), HALF), T.alloc_shared((32, 32), HALF)
+            c = T.alloc_fragment((32, 32), "float32")
+            T.copy(A[first, 0], a)
+            T.clear(c)
+            for k in range(bx + 1):
+                T.copy(A[(bx - k) * 32, 0], b)
+                T.gemm(a, b, c)
+            T.copy(c, C[bx, :, :])
+
+    a = integers(96, 32)
+    assert paths(check(main, [a, 5], a[5:37] @ np.cumsum(np.split(a, 3), 0)[:2])) == ["gm>l1", "gm>l1", "l0c>gm"]
+    with pytest.raises(tilelang.KernelFault, match="starts before its tensor"):
+        tilelang.compile(main, out_idx=-1)(np.float16(a), -1)
