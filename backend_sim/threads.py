@@ -29,16 +29,18 @@ from isa_spec.machine import Memory
 from isa_spec.record import Effect
 
 LEAST_BYTES = 1 << 20
-"""With smaller tensors, a run is over before threads would pay for themselves."""
+"""With smaller tensors, products are over before threads would pay for themselves."""
+_VECTOR_FACTOR = 32
+"""Vector work takes so much less time for each byte that most of a run is checks and timing."""
 
 
 def thread_count(numbering: Numbering, arguments: Arguments, options: RunOptions) -> int:
     """How many threads are worth trying."""
     is_plain = options.schedule is None and not options.breakpoints and not options.trap_nan
-    if not is_plain or not native_enabled() or sum(arguments.storage_sizes) < LEAST_BYTES:
+    multiplies = any(launch.cube is not None for launch in numbering.listing.launches)
+    is_large = sum(arguments.storage_sizes) >= LEAST_BYTES * (1 if multiplies else _VECTOR_FACTOR)
+    if not (is_plain and is_large and (multiplies or options.checks) and native_enabled()):
         return 1
-    if not options.checks and all(launch.cube is None for launch in numbering.listing.launches):
-        return 1  # checks that nobody asked for cost more than sharing out vector work saves
     available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     blocks = max((evaluate(launch.blocks, arguments.scalars) for launch in numbering.listing.launches), default=1)
     return min(options.threads or available, blocks)

@@ -135,6 +135,8 @@ class Opcode:
     """How undefined bytes pass through it."""
     spoils: Callable[[Operands], Sequence[Strided]] = lambda o: ()
     """The bytes, among those that it writes, that the hardware leaves undefined."""
+    depends_on: Callable[[Operands], Sequence[Strided]] = lambda o: ()
+    """For operands that it reads whole but uses in part: the bytes that it uses."""
     in_order: Callable[[Operands], Number] = lambda o: 0
     """Whether the hardware orders it with the other work of its pipe, so that it needs no barrier."""
 
@@ -175,7 +177,7 @@ def instruction(
 ) -> Callable[[Callable[..., Any]], Opcode]:
     """Register the decorated function as an instruction's meaning; its docstring is the reference text.
 
-    `checking` may give `spread`, `spoils` and `in_order`.
+    `checking` may give `spread`, `spoils`, `depends_on` and `in_order`.
     """
 
     def register(meaning: Callable[..., Any]) -> Opcode:

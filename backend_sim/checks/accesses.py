@@ -7,9 +7,9 @@ from backend_sim.engine.codes import SCALAR_PIPE, Role
 from backend_sim.engine.state import Checks, Core, Machine
 from backend_sim.native import I64
 
-PAGE_SHIFT = 11
+PAGE_SHIFT = 12
 PAGE = 1 << PAGE_SHIFT
-LARGE_PAGE = 8 * PAGE
+LARGE_PAGE = 4 * PAGE
 """For the cube's memories, where accesses are long. It uses the list of the first page in it."""
 
 

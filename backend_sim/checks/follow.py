@@ -43,7 +43,9 @@ def follow(checks: Checks, core: Core, words: I64, packet: int) -> bool:
 def _reads_only_defined(checks: Checks, words: I64, packet: int) -> bool:
     combs = checks.combs.words
     for comb in range(0, checks.combs.used, Comb.SIZE):
-        if combs[comb + Comb.ROLE] & Role.READS and not is_defined(checks, combs, comb):
+        role = combs[comb + Comb.ROLE]
+        matters = role == Role.NEEDS or role & (Role.READS | Role.SKIMS) == Role.READS
+        if matters and not is_defined(checks, combs, comb):
             return False
     return words[packet + Packet.SCALAR_TAG] == 0
 

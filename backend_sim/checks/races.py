@@ -51,7 +51,7 @@ def check(machine: Machine, core: Core, packet_words: I64, packet: int) -> bool:
     _begin(checks, core, core.agent + pipe, stamp, packet_words[packet + Packet.SITE])
     for comb in range(0, checks.combs.used, Comb.SIZE):
         role, region = combs[comb + Comb.ROLE], combs[comb + Comb.REGION]
-        if role & Role.SPOILS or region_info(checks, region, RegionInfo.CAN_RACE) == 0:
+        if role & USE == 0 or region_info(checks, region, RegionInfo.CAN_RACE) == 0:
             continue
         address, end = combs[comb + Comb.START], end_of(combs, comb)
         page_size = region_info(checks, region, RegionInfo.PAGE)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from backend_sim.decode.sites import SYNC_ACTIONS, Site
 from backend_sim.decode.slicing import is_data
-from backend_sim.decode.symbols import Term
+from backend_sim.decode.symbols import Term, bounds_of
 from backend_sim.engine.codes import Action, Flows, Packet, Role, Shape
 from backend_sim.engine.flags import first_event
 from isa_spec.footprint import Footprint, Strided, Use
@@ -53,11 +53,14 @@ def flow_of(site: Site, footprints: Sequence[Footprint], has_kernel: bool) -> in
 
 def shape_words(site: Site, o: Operands, footprints: Sequence[Footprint]) -> list[Term]:
     words: list[Term] = []
+    spoilt, needed = site.instruction.opcode.spoils(o), site.instruction.opcode.depends_on(o)
     for footprint in footprints:
-        words += _shape(site, o, footprint, _role(site, o, footprint))
-    for spoilt in site.instruction.opcode.spoils(o):
-        if not isinstance(spoilt.span, int) or spoilt.span > 0:
-            words += _shape(site, o, spoilt, Role.SPOILS)
+        skims = Role.SKIMS * any(part.operand == footprint.operand for part in needed)
+        words += _shape(site, o, footprint, _role(site, o, footprint) + skims)
+    for role, parts in ((Role.SPOILS, spoilt), (Role.NEEDS, needed)):
+        for part in parts:
+            if bounds_of(part.span)[1] > 0:
+                words += _shape(site, o, part, role)
     return words
 
 

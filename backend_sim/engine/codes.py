@@ -124,6 +124,8 @@ class Role:
     """`SPOILS` marks bytes, among those that it writes, that it leaves undefined."""
     ATOMIC = 8
     """Multiplied by the atomic mode."""
+    SKIMS, NEEDS = 32, 64
+    """Of a footprint that it skims, only the bytes that it needs go into its result."""
 
 
 SCALAR_PIPE = 0

@@ -5,6 +5,8 @@ by row (zZ) on A2 and column by column (zN) on A5; L0B holds the transpose of it
 which is nZ. L0C is zN with 16 by 16 fractals.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from isa_spec.dtypes import DType
@@ -136,6 +138,27 @@ def _mmad_work(o: Operands) -> Number:
     return m * n * k
 
 
+def _zn_elements(o: Operands, operand: str, rows: Number, height: Number, offset: Number = 0) -> list[Strided]:
+    """The first k elements of `rows` rows, in a zN matrix whose fractal columns have `height` rows."""
+    whole, rest = o.k * o.dtype.size // BLOCK, o.k * o.dtype.size % BLOCK
+    return [
+        Strided(operand, Use.READ, rows * BLOCK, ((whole, height * BLOCK),), offset),
+        Strided(operand, Use.READ, rest, ((rows, BLOCK),), offset + whole * height * BLOCK),
+    ]
+
+
+def _mmad_elements(o: Operands) -> list[Strided]:
+    m, n, k = _fractal_counts(o)
+    rows, right = o.m * (o.n > 0), _zn_elements(o, "b", o.n * (o.m > 0), n * FRACTAL_ROWS)
+    if o.arch is not Arch.A2:
+        return _zn_elements(o, "a", rows, choose(o.m > 1, m * FRACTAL_ROWS, 1)) + right
+    bands, band = rows // FRACTAL_ROWS, k * FRACTAL  # each row of a zZ matrix's fractals is a zN matrix
+    full = [
+        replace(each, loops=((bands, band), *each.loops)) for each in _zn_elements(o, "a", FRACTAL_ROWS, FRACTAL_ROWS)
+    ]
+    return full + _zn_elements(o, "a", rows % FRACTAL_ROWS, choose(o.m > 1, FRACTAL_ROWS, 1), bands * band) + right
+
+
 def _mmad_is_in_order(o: Operands) -> Number:
     m, n, _ = _fractal_counts(o)
     return m * n >= _LEAST_ORDERED_FRACTALS
@@ -189,6 +212,7 @@ _A2_INPUTS = (DType.F16, DType.BF16, DType.F32, DType.I8)
     footprints=_mmad_footprints,
     cost=Cost("mmad", _mmad_work),
     spread=_mmad_spread,
+    depends_on=_mmad_elements,
     in_order=_mmad_is_in_order,
 )
 def mmad(o: Operands, c: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:

@@ -11,6 +11,7 @@ from backend_sim.decode.emitter import Emitter
 from backend_sim.decode.symbols import bounds_of
 from backend_sim.engine.arithmetic import compute
 from backend_sim.engine.codes import WORDS_PER_OP, Op
+from isa_spec.dtypes import DType
 from isa_spec.footprint import Use
 from isa_spec.formula import choose, maximum, minimum
 from isa_spec.instructions import OPCODES
@@ -60,6 +61,20 @@ def test_an_instruction_keeps_to_its_declared_footprint(opcode, draw):
         }
         assert changed <= written
         assert all(runs[0][memory][byte] == runs[1][memory][byte] for memory, byte in written)
+
+
+@pytest.mark.parametrize("arch", Arch)
+def test_a_product_depends_on_exactly_the_bytes_that_it_says(arch):
+    rng, mmad = np.random.default_rng(4), OPCODES["mmad"]
+    for m, n, k in [(1, 5, 21), (16, 32, 16), (17, 3, 40), (5, 18, 9), (35, 16, 33)]:
+        o = mmad.bind(arch, (DType.F16,), [0, 0, 0, m, n, k, 1], INITIAL_STATE)
+        memories = {name: np.full(16384, 0xFF, np.uint8) for name in "cab"}
+        for part in mmad.depends_on(o):
+            view = part.view(memories[part.operand], 0)
+            view[...] = rng.integers(1, 0x3C, view.shape)
+        assert [int((memories[name] != 0xFF).sum()) for name in "ab"] == [2 * m * k, 2 * n * k]
+        mmad.meaning(o, *(each.view(memories[each.operand], 0) for each in mmad.footprints(o)))
+        assert np.isfinite(memories["c"].view(np.float32)).sum() == m * n
 
 
 @pytest.mark.parametrize("seed", range(4))
