@@ -14,6 +14,15 @@ def test_a_right_kernel_passes_on_many_shapes_and_its_tile_size_is_left_alone(ti
     assert {1, 256} <= sizes and max(sizes) > 1000
 
 
+def test_a_shape_far_bigger_than_the_usual_one_is_left_out(tilelang):
+    Path("wide.aic").write_text(
+        Path("copy.aic").read_text().replace("f32[n, 4]", "f32[n, 8192]").replace("n, 16", "0, 0")
+    )
+    Path("ref.py").write_text("def zeros(x): return 0 * x")
+    cases = tilelang("check wide.aic --ref ref.py --checks off --shapes 6 --schedules 1 --json").json["cases"]
+    assert len(cases) == 5 and max(case["sizes"]["n"] for case in cases) < 1000
+
+
 def test_a_failure_is_shrunk_and_the_storing_line_named(tilelang):
     failure = tilelang(f"check faulty.py:wrong_after_100 {REF} --json", status=1).json["failure"]
     assert (failure["sizes"], failure["tensor"], failure["index"]) == ({"N": 101}, "Y", [100])

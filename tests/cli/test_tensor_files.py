@@ -63,6 +63,12 @@ def test_every_dtype_and_rank_survives_a_file(tmp_path, suffix, dtype):
         assert read.shape == ((array.size,) if suffix == ".bin" else shape)
 
 
+def test_a_file_of_the_wrong_size_is_refused_though_the_kernel_checks_no_shapes(tilelang):
+    np.save("x.npy", X)
+    assert "X must have shape (256,), but x.npy has (3, 4)" in tilelang("run scale.py -i X=x.npy", status=2).err
+    assert tilelang("run scale.py -D N=12 -i X=x.npy --json").json["findings"][0]["kind"] == "shape"
+
+
 def test_an_empty_input_runs(tilelang):
     np.save("x.npy", X[:0])
     assert tilelang("run copy.aic -i X=x.npy --json").json["outputs"]["Y"]["shape"] == [0, 4]

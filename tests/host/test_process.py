@@ -1,5 +1,7 @@
 """Importing the package, and living with threads, forks, faults, Ctrl-C and notebooks."""
 
+import copy
+import linecache
 import os
 import signal
 import subprocess
@@ -85,6 +87,37 @@ def test_a_forked_child_runs_old_kernels_and_compiles_new_ones(tmp_path):
     assert result.stdout.split() == [str(2.0 * 2048 * 64), str(2.0 * 3 * 64)], result.stderr
 
 
+def test_worker_processes_share_one_cache_folder(tmp_path):
+    program = """
+        import multiprocessing, os
+        import numpy as np
+        import tilelang
+        from tests.host.kernels import AUTO_SYNC, add
+
+        @tilelang.jit(out_idx=-1, pass_configs=AUTO_SYNC)
+        def factory(rows):
+            return add(rows)
+
+        def total(factory):
+            tilelang.set_cache_dir(os.path.dirname(__file__))
+            ones = np.ones((5, 64), np.float32)
+            return float(factory(5)(ones, ones).sum())
+
+        if __name__ == "__main__":
+            with multiprocessing.get_context("spawn").Pool(2) as pool:
+                print(pool.map(total, [factory] * 2))
+    """
+    result = python(tmp_path, program)
+    assert result.stdout == "[640.0, 640.0]\n", result.stderr
+    assert len(list((tmp_path / "kernels").iterdir())) == 1
+
+
+def test_a_deep_copy_of_a_kernel_runs():
+    kernel = compiled_add()
+    kernel(ONES, ONES)
+    assert (copy.deepcopy(kernel)(ONES, ONES) == 2).all()
+
+
 def countdown(tmp_path):
     """Counts from n to 0, which from below takes for ever, and then stores 7."""
     body = "add r0, n, 0\nagain:\nadd r0, r0, -1\nbranch.ne r0, 0, again\nst.i32 Y, 7"
@@ -124,8 +157,6 @@ def test_wrong_run_options_are_refused(tmp_path, options):
 
 
 def test_a_notebook_cell_can_be_edited_and_run_again(monkeypatch):
-    import linecache
-
     cell = Path(add.__code__.co_filename).read_text()
     for text, expected in [(cell, 5), (cell.replace("T.tile.add", "T.tile.mul"), 6)]:
         monkeypatch.setitem(linecache.cache, "<cell-1>", (len(text), None, text.splitlines(True), "<cell-1>"))

@@ -13,7 +13,7 @@ from isa_spec.listing import Tensor
 from tilelang.cli import options, tensor_files, writing
 from tilelang.errors import ArgumentError
 from tilelang.runtime.signature import Binding, Signature, describe, size_names, solve_for_count
-from tilelang.runtime.tensors import storage_dtype, storage_shape
+from tilelang.runtime.tensors import format_shape, storage_dtype, storage_shape
 
 
 def read_arguments(signature: Signature, specs: Iterable[str] | None, sizes: Mapping[str, Any]) -> dict[str, Any]:
@@ -40,7 +40,20 @@ def read_arguments(signature: Signature, specs: Iterable[str] | None, sizes: Map
     known = _known_sizes(signature, given)
     if missing := [name for name in (*signature.listing.symbols, *signature.scalars) if name not in known]:
         raise ArgumentError(f"{signature} needs {' '.join(f'-D {name}=...' for name in missing)}")
+    for name, file in files.items():
+        _require_size(signature, signature.inputs[name], file, given[name].shape, known)
     return given
+
+
+def _require_size(
+    signature: Signature, tensor: Tensor, file: str, shape: tuple[int, ...], sizes: Mapping[str, Any]
+) -> None:
+    """An `is_npu` kernel would take a tensor of any size, but here the wrong file is the likelier cause."""
+    declared = storage_shape(tensor.dtype, signature.shape_of(tensor, sizes))
+    if math.prod(shape) != math.prod(declared):
+        raise ArgumentError(
+            f"{tensor.name} must have shape {format_shape(declared)}, but {file} has {format_shape(shape)}"
+        )
 
 
 def _known_sizes(signature: Signature, given: Mapping[str, Any]) -> dict[str, Any]:

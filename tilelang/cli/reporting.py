@@ -11,6 +11,7 @@ import traceback
 from bdb import BdbQuit
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
+from dataclasses import replace
 from enum import IntEnum
 from pathlib import Path
 from typing import Any, NoReturn, TextIO
@@ -129,7 +130,8 @@ def format_findings(findings: Iterable[Finding]) -> str:
     for finding in findings:
         sources = [(place, linecache.getline(place.file, place.line).strip()) for place in finding.locations]
         quoted = "".join(f"\n{place.line:>5} | {source}" for place, source in sources if source)
-        blocks.append(f"{finding}{textwrap.indent(quoted, '  ')}")
+        brief = replace(finding, message=finding.message.replace(f" {os.getcwd()}{os.sep}", " "))
+        blocks.append(f"{brief}{textwrap.indent(quoted, '  ')}")
     return "\n".join(blocks)
 
 

@@ -68,6 +68,9 @@ class JitFunction:
         self.signature = inspect.signature(factory)
         self._kernels: dict[Hashable, JITKernel] = {}
 
+    def __reduce__(self) -> str:
+        return self.factory.__qualname__  # pickled by name as a function is, for worker processes
+
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., JITKernel]:
         return self if instance is None else MethodType(self, instance)
 

@@ -52,6 +52,9 @@ class JITKernel:
     def __repr__(self) -> str:
         return f"<JITKernel {self.signature} on {self.platform.name}>"
 
+    def __deepcopy__(self, memo: object) -> JITKernel:
+        return self.with_options()  # a model that holds a kernel can be copied; the listing never changes
+
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         """Run the kernel. One output is returned as it is, and any other number of them as a list."""
         binding, outputs = self.prepare(args, keywords)

@@ -13,7 +13,7 @@ from tilelang.utils.tensor import TensorSupplyType, supply
 
 
 def completed(
-    kernel: JITKernel, given: Mapping[str, Any], kind: TensorSupplyType = TensorSupplyType.Auto, seed: int = 0
+    kernel: JITKernel, given: Mapping[str, Any], kind: TensorSupplyType = TensorSupplyType.Normal, seed: int = 0
 ) -> dict[str, Any]:
     """`given`, and an array for each input tensor that it lacks. It must fix every size and scalar."""
     signature = kernel.signature

@@ -21,12 +21,10 @@ class TensorSupplyType(Enum):
     Zero = auto()
     One = auto()
     Auto = auto()
-    """Floats are standard normal."""
+    """The same as Uniform: floats from -1 to 1."""
 
 
-def supply(
-    name: str, dtype: DType, shape: tuple[int, ...], kind: TensorSupplyType = TensorSupplyType.Auto, seed: int = 0
-) -> np.ndarray:
+def supply(name: str, dtype: DType, shape: tuple[int, ...], kind: TensorSupplyType, seed: int) -> np.ndarray:
     """Values that depend on the arguments alone, so that one input stays the same when another changes."""
     generator = np.random.default_rng([seed, zlib.crc32(name.encode())])
     values = _values(generator, kind, storage_dtype(dtype), storage_shape(dtype, shape))
@@ -43,6 +41,6 @@ def _values(generator: np.random.Generator, kind: TensorSupplyType, dtype: DType
     if dtype.is_int:
         low, high = dtype.int_range if dtype.size == 1 else (0, _INDEX_LIMIT - 1)
         return generator.integers(low, high, shape, dtype.numpy, endpoint=True)
-    if kind is TensorSupplyType.Uniform:
+    if kind in (TensorSupplyType.Uniform, TensorSupplyType.Auto):
         return generator.random(shape, np.float32) * 2 - 1
     return generator.standard_normal(shape, np.float32)

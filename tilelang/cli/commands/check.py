@@ -17,7 +17,12 @@ from tilelang.cli.target import Target, find_target
 from tilelang.engine.settings import Checks
 from tilelang.runtime import supply
 from tilelang.runtime.kernel import JITKernel
+from tilelang.runtime.signature import Binding
 from tilelang.supervisor import Supervisor, supervised_by
+
+# A shape is left out if its tensors exceed both of these, as a thousand attention heads would.
+_MOST_GROWTH = 4
+_ALWAYS_AFFORDABLE = 32 << 20
 
 
 def check(
@@ -34,7 +39,7 @@ def check(
     vary: Annotated[
         list[str] | None, typer.Option(metavar="NAME", show_default=False, help="Vary this too, though -D sets it.")
     ] = None,
-    count: Annotated[int, typer.Option("--shapes", min=1, metavar="N", help="How many shapes to try.")] = 12,
+    count: Annotated[int, typer.Option("--shapes", min=1, metavar="N", help="The most shapes to try.")] = 12,
     schedules: Annotated[int, typer.Option(min=1, metavar="N", help="How many schedules for each.")] = 3,
     rtol: Annotated[float | None, typer.Option(min=0, show_default="by dtype", help="Relative tolerance.")] = None,
     atol: Annotated[float | None, typer.Option(min=0, show_default="by dtype", help="Absolute tolerance.")] = None,
@@ -74,10 +79,13 @@ class _Check:
     """Runs the kernel as this check does, once sizes and a schedule are added."""
 
     def run(self, cases: list[Sizes], report: Report) -> None:
-        usual, _ = self.target.build({**self.defines, **cases[0]})  # this one may not be refused
+        usual, usual_sizes = self.target.build({**self.defines, **cases[0]})  # this one may not be refused
+        most_bytes = max(_MOST_GROWTH * self._bytes_of(usual, usual_sizes), _ALWAYS_AFFORDABLE)
         tried: list[dict[str, Any]] = []
         for sizes in cases:
             built = shapes.build_or_none(self.target, {**self.defines, **sizes})
+            if built and self._bytes_of(*built) > most_bytes:
+                continue
             failure = built and self._failure_of(*built)
             tried.append({"sizes": sizes, "result": "FAILED" if failure else "ok" if built else "refused"})
             if not report.as_json:
@@ -94,10 +102,15 @@ class _Check:
         extent = f"{counted(passed, 'shape')}, in {counted(self.judge.runs, 'run')}"
         verdict = f"{self.target.name} matches the reference on {extent}"
         if passed < len(tried):
-            return f"{verdict}. Its factory or the compiler refused {len(tried) - passed} more"
+            return f"{verdict}. It refused {len(tried) - passed} more; `tilelang compile` says why"
         return (
             verdict if tried[0]["sizes"] else f"{verdict}. No size was left open; --vary NAME varies one that -D sets"
         )
+
+    def _bytes_of(self, kernel: JITKernel, sizes: Mapping[str, Any]) -> int:
+        signature = kernel.signature
+        scalars = signature.bind(arguments.read_arguments(signature, self.inputs, sizes), Binding()).scalars
+        return sum(signature.bytes_of(tensor, scalars) for tensor in signature.tensors.values())
 
     def _failure_of(self, kernel: JITKernel, sizes: Mapping[str, Any]) -> Failure | None:
         given = arguments.read_arguments(kernel.signature, self.inputs, sizes)

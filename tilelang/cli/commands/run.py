@@ -9,6 +9,7 @@ import numpy as np
 import typer
 
 from backend_sim import Finding, FindingKind, KernelFault, Severity
+from compiler.ir.nodes import Launch
 from tilelang.cli import arguments, options
 from tilelang.cli.reporting import Report, Status, format_findings, reporting
 from tilelang.cli.target import find_target
@@ -163,12 +164,10 @@ class _Call:
 
 
 def _clean_report(kernel: JITKernel) -> str:
-    launches = kernel.source.kernel.body if kernel.source else ()
-    if any(getattr(launch, "auto_sync", False) for launch in launches):
-        return (
-            "no findings on these inputs (automatic sync was checked as placed here, not as TileLang-Ascend places it)"
-        )
-    return "no findings on these inputs"
+    body = kernel.source.kernel.body if kernel.source else ()
+    automatic = any(isinstance(launch, Launch) and launch.auto_sync and not launch.mainline for launch in body)
+    caveat = " (this covers the automatic sync of this compiler, not that of TileLang-Ascend)" * automatic
+    return f"no findings on these inputs{caveat}"
 
 
 def _brief(array: np.ndarray) -> dict[str, Any]:
