@@ -48,4 +48,5 @@ if __name__ == "__main__":
     a, b = np.random.default_rng(0).standard_normal((2, 1024, 1024)).astype(np.float16)
     kernel = add()
     np.testing.assert_array_equal(kernel(a, b), a + b)
-    print(f"add matches NumPy; {kernel.profile(a, b).duration_us:.2f} us simulated")
+    profile = kernel.estimate()
+    print(f"add matches NumPy; {profile.duration_us:.2f} us simulated ({profile.cycles:,} cycles)")

@@ -30,4 +30,5 @@ if __name__ == "__main__":
     kernel = dense_relu()
     expected = np.maximum(a.astype(np.float64) @ b.astype(np.float64) + bias, 0)
     np.testing.assert_allclose(kernel(a, b, bias), expected, rtol=1e-3, atol=1e-3)
-    print(f"dense_relu matches NumPy; {kernel.profile(a, b, bias).duration_us:.2f} us simulated")
+    profile = kernel.estimate()
+    print(f"dense_relu matches NumPy; {profile.duration_us:.2f} us simulated ({profile.cycles:,} cycles)")

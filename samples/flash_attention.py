@@ -99,4 +99,5 @@ if __name__ == "__main__":
     weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
     expected = weights / weights.sum(axis=-1, keepdims=True) @ v.astype(np.float64)
     np.testing.assert_allclose(kernel(q, k, v), expected, rtol=2e-3, atol=2e-4)
-    print(f"flash_attention matches NumPy; {kernel.profile(q, k, v).duration_us:.2f} us simulated")
+    profile = kernel.estimate()
+    print(f"flash_attention matches NumPy; {profile.duration_us:.2f} us simulated ({profile.cycles:,} cycles)")

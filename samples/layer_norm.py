@@ -49,4 +49,5 @@ if __name__ == "__main__":
     exact = x.astype(np.float64)
     normal = (exact - exact.mean(axis=1, keepdims=True)) / np.sqrt(exact.var(axis=1, keepdims=True) + 1e-5)
     np.testing.assert_allclose(kernel(x, gamma, beta), normal * gamma + beta, rtol=1e-4, atol=1e-5)
-    print(f"layer_norm matches NumPy; {kernel.profile(x, gamma, beta).duration_us:.2f} us simulated")
+    profile = kernel.estimate()
+    print(f"layer_norm matches NumPy; {profile.duration_us:.2f} us simulated ({profile.cycles:,} cycles)")

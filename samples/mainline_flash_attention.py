@@ -72,5 +72,7 @@ def reference(q, k, v):
 
 if __name__ == "__main__":
     q, k, v = np.random.default_rng(0).standard_normal((3, 1, 500, 4, 128)).astype(np.float16)
-    np.testing.assert_allclose(flash_attention()(q, k, v), reference(q, k, v), rtol=2e-3, atol=2e-3)
-    print("The output matches NumPy.")
+    kernel = flash_attention()
+    np.testing.assert_allclose(kernel(q, k, v), reference(q, k, v), rtol=2e-3, atol=2e-3)
+    profile = kernel.estimate()
+    print(f"mainline_flash_attention matches NumPy; {profile.duration_us:.2f} us simulated ({profile.cycles:,} cycles)")

@@ -29,5 +29,7 @@ def matmul(M=1000, N=1000, K=1000, block_M=128, block_N=256, block_K=128, dtype=
 
 if __name__ == "__main__":
     a, b = np.random.default_rng(0).standard_normal((2, 1000, 1000)).astype(np.float16)
-    np.testing.assert_allclose(matmul()(a, b), a.astype(np.float32) @ b.astype(np.float32), rtol=2e-3, atol=2e-3)
-    print("The output matches NumPy.")
+    kernel = matmul()
+    np.testing.assert_allclose(kernel(a, b), a.astype(np.float32) @ b.astype(np.float32), rtol=2e-3, atol=2e-3)
+    profile = kernel.estimate()
+    print(f"mainline_matmul matches NumPy; {profile.duration_us:.2f} us simulated ({profile.cycles:,} cycles)")

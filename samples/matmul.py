@@ -32,4 +32,5 @@ if __name__ == "__main__":
     a, b = np.random.default_rng(0).standard_normal((2, 1024, 1024)).astype(np.float16)
     kernel = matmul()
     np.testing.assert_allclose(kernel(a, b), a.astype(np.float64) @ b.astype(np.float64), rtol=1e-3, atol=1e-3)
-    print(f"matmul matches NumPy; {kernel.profile(a, b).duration_us:.2f} us simulated")
+    profile = kernel.estimate()
+    print(f"matmul matches NumPy; {profile.duration_us:.2f} us simulated ({profile.cycles:,} cycles)")

@@ -24,4 +24,5 @@ if __name__ == "__main__":
     kernel = silu()
     exact = x.astype(np.float64)
     np.testing.assert_allclose(kernel(x), exact / (1 + np.exp(-exact)), rtol=2e-3, atol=1e-4)
-    print(f"silu matches NumPy; {kernel.profile(x).duration_us:.2f} us simulated")
+    profile = kernel.estimate()
+    print(f"silu matches NumPy; {profile.duration_us:.2f} us simulated ({profile.cycles:,} cycles)")

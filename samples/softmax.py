@@ -40,4 +40,5 @@ if __name__ == "__main__":
     kernel = softmax()
     e = np.exp(x.astype(np.float64) - x.max(axis=1, keepdims=True))
     np.testing.assert_allclose(kernel(x), e / e.sum(axis=1, keepdims=True), rtol=1e-3, atol=1e-7)
-    print(f"softmax matches NumPy; {kernel.profile(x).duration_us:.2f} us simulated")
+    profile = kernel.estimate()
+    print(f"softmax matches NumPy; {profile.duration_us:.2f} us simulated ({profile.cycles:,} cycles)")

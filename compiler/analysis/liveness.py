@@ -67,10 +67,11 @@ class Liveness:
     def __init__(self, stream: Block, ranges: Ranges) -> None:
         self.touched: dict[Buffer, Lifetime] = {}
         """From each buffer's first access to its last."""
+        self.written: dict[Buffer, None] = {}
         self.loops: dict[int, tuple[Lifetime, Flow]] = {}
         """By the `id` of a loop: its extent, and the flow of one iteration."""
         self._position = 0
-        self._exposed_at_start = self._flow(stream, ranges, {}).exposed
+        self.exposed_at_start = self._flow(stream, ranges, {}).exposed
 
     def lifetimes(self) -> dict[Buffer, Lifetime]:
         result = {}
@@ -81,7 +82,7 @@ class Liveness:
                 if outlasts or buffer in iteration.exposed:
                     lifetime |= extent
             borrows = any(other != buffer and share_bytes(buffer, other) for other in self.touched if buffer.pinned)
-            result[buffer] = lifetime | Lifetime(0, 0) if borrows and buffer in self._exposed_at_start else lifetime
+            result[buffer] = lifetime | Lifetime(0, 0) if borrows and buffer in self.exposed_at_start else lifetime
         return result
 
     def _flow(self, block: Block, ranges: Ranges, first_trip: Mapping[Var, Expr]) -> Flow:
@@ -96,6 +97,8 @@ class Liveness:
                 if not first_trip:
                     here = Lifetime(self._position, self._position)
                     self.touched[buffer] = self.touched.get(buffer, here) | here
+                if access.writes:
+                    self.written[buffer] = None
                 if access.covers:
                     flow.kill(buffer, access.region)
                 elif not access.writes:

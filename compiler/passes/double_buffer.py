@@ -4,9 +4,9 @@
         copy(A[k], a)                ->       rotate slot % 2      # a has 2 versions, chosen by slot
         total = total + a                     copy(A[k], a); total = total + a
 
-Nothing is reordered. The pipes run independently, so once the next load no longer overwrites what the current
+The pipes run independently, so nothing need be reordered: once the next load no longer overwrites what the current
 work reads, sync insertion lets it start early. A value carried between iterations keeps one version, and so does a
-buffer whose versions would not fit.
+buffer whose versions would not fit. `cores.overlap` does the same between the cube and vector cores.
 """
 
 from collections import defaultdict
@@ -19,7 +19,7 @@ from compiler.analysis.ranges import map_streams
 from compiler.analysis.regions import whole_region
 from compiler.ir.arithmetic import Ranges
 from compiler.ir.nodes import Block, Buffer, For, Kernel, Launch, Rotate, Scope, Stmt, Var
-from compiler.ir.traverse import buffers_in, map_blocks, map_launches, update_buffers
+from compiler.ir.traverse import buffers_in, map_blocks, update_buffers
 from compiler.options import Context
 from compiler.passes.cores.overlap import overlap_cores
 from isa_spec.machine import Memory, Pipe
@@ -28,8 +28,8 @@ from isa_spec.machine import Memory, Pipe
 def run(kernel: Kernel, context: Context) -> Kernel:
     if not context.enabled("double-buffer") or context.choices.most_stages < 2:
         return kernel
-    kernel = map_streams(kernel, lambda launch, scope, ranges: _Versioner(launch, scope, ranges, context).run())
-    return map_launches(kernel, lambda launch: overlap_cores(launch, context))
+    kernel = overlap_cores(kernel, context)
+    return map_streams(kernel, lambda launch, scope, ranges: _Versioner(launch, scope, ranges, context).run())
 
 
 class _Versioner:
@@ -77,6 +77,7 @@ class _Versioner:
                 buffer in iteration.exposed
                 or not local
                 or buffer.pinned
+                or buffer.slot
                 or buffer in aliased
                 or buffer in self.versioned
             ):

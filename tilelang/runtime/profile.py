@@ -28,6 +28,10 @@ class Profile:
         return self.timing.duration_us
 
     @property
+    def cycles(self) -> int:
+        return self.timing.cycles
+
+    @property
     def gm_bytes(self) -> int:
         return self.timing.gm_bytes
 

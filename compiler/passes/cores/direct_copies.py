@@ -4,11 +4,13 @@ The workspace mirrors the cube core's buffer, once for each block. The store sta
 The load goes just before the statement that reads the destination, which may be earlier in the text.
 """
 
-from compiler.analysis.access import own_accesses
+from dataclasses import dataclass, field
+
+from compiler.analysis.access import is_discard, own_accesses
 from compiler.analysis.ranges import inside, trip_count
 from compiler.ir.arithmetic import Linear, Ranges, bounds, linear
 from compiler.ir.build import ONE, expr
-from compiler.ir.nodes import Block, Buffer, Expr, For, If, Launch, Node, Op, Scope, Stmt, View
+from compiler.ir.nodes import Block, Buffer, Expr, For, If, Launch, Node, Op, Scope, Stmt, Var, View
 from compiler.ir.traverse import assigned_in, buffers_in, is_pure, statements, substitute, uses
 from compiler.operations.copy import COPY
 from compiler.operations.sync import BARRIER
@@ -47,24 +49,23 @@ def _route(site: Site, everywhere: list[Site], launch: Launch, ranges: Ranges, c
     def in_workspace(view: View) -> View:
         return View(workspace, (launch.block, *view.origin), (ONE, *view.extents))
 
-    reader, depth, left_behind, renamed = _load_site(site, everywhere, launch)
-    hidden: set[Node] = {launch.sub_block}
+    where = (not op.flag("in_order") and _by_its_reader(site, op, everywhere, launch)) or _by_its_store(site, dst)
     if from_cube:
-        if any(uses(view, left_behind) or not _stable(view) for view in substitute((src, dst), renamed)):
-            reader, renamed = None, {}
-        tile = _hull(src, hidden, ranges)
+        tile = _hull(src, {launch.sub_block}, ranges)
         store = COPY(src=tile, dst=in_workspace(tile), relu=op.flag("relu"), loc=op.loc)
         load = COPY(src=in_workspace(src), dst=dst, loc=op.loc)
     else:
-        tile = _hull(dst, hidden | (left_behind - set(renamed)), ranges)
+        tile = _hull(dst, {launch.sub_block, *where.out_of_reach}, ranges)
         store = COPY(src=src, dst=in_workspace(dst), loc=op.loc)
         load = COPY(src=in_workspace(tile), dst=tile, loc=op.loc)
     writer = Core.CUBE if from_cube else Core.VECTOR
     edits.instead[site.path] = Scope(writer, (store,))
-    steps: list[Stmt] = [substitute(load, renamed)]
+    steps: list[Stmt] = [substitute(load, where.renamed)]
     if not launch.auto_sync:  # the author cannot order a load that they did not write
         steps = [BARRIER(pipe="all", loc=op.loc), *steps, BARRIER(pipe="all", loc=op.loc)]
-    place = edits.before[reader.at_depth(depth)] if reader else edits.after[site.at_depth(_hoisted(site, from_cube))]
+    place = (
+        edits.before[where.reader.at_depth(where.depth)] if where.reader else edits.after[site.at_depth(where.depth)]
+    )
     place += [Scope(writer.other, (step,)) for step in steps]
 
 
@@ -72,52 +73,70 @@ def _stable(view: View) -> bool:
     return all(map(is_pure, (*view.origin, *view.extents)))
 
 
-def _hoisted(site: Site, from_cube: bool) -> int:
-    """How far in a load stands that stays by its store: outside loops that only fill L1 row by row."""
-    depth, destination = len(site.around), site.stmt["dst"].buffer.storage  # type: ignore[index]
-    while depth and not from_cube and isinstance(loop := site.around[depth - 1], For) and trip_count(loop):
-        users = [s for s in sites(loop.body) if destination in (buffer.storage for buffer in buffers_in(s.stmt))]
-        if len(users) > 1:
+def _touches(stmt: Stmt, buffer: Buffer) -> bool:
+    return any(named.storage == buffer for named in buffers_in(stmt))
+
+
+def _only_user_within(outer: Stmt, destination: Buffer) -> bool:
+    return sum(_touches(site.stmt, destination) for site in sites((outer,))) == 1
+
+
+@dataclass(frozen=True)
+class _LoadSite:
+    """Before `reader`, or without one after the store, inside the first `depth` statements around it."""
+
+    reader: Site | None
+    depth: int
+    out_of_reach: set[Node]
+    renamed: dict[Var, Var] = field(default_factory=dict)
+    """The store's loop variables, and those of the loops around the reader that count the same."""
+
+
+def _by_its_store(site: Site, dst: View) -> _LoadSite:
+    """It stays there, but outside loops that only fill L1 row by row."""
+    depth = len(site.around)
+    while depth and dst.buffer.memory is Memory.L1:
+        loop = site.around[depth - 1]
+        if not (isinstance(loop, For) and trip_count(loop) and _only_user_within(loop, dst.buffer.storage)):
             break
         depth -= 1
-    return depth
+    return _LoadSite(None, depth, {*assigned_in(site.around[depth : depth + 1])})
 
 
-def _load_site(site: Site, everywhere: list[Site], launch: Launch) -> tuple[Site | None, int, set[Node], dict]:
-    """The reader to load before and how far in, the variables not in reach there, and those that it renames."""
-    op = site.stmt
-    assert isinstance(op, Op)
-    reader = None if op.flag("in_order") else _reader(site, everywhere)
-    if reader:
-        own_depth, depth = meeting_depths(site, reader, launch.sub_block)
-        if not any(isinstance(stmt, If) for stmt in site.around[own_depth:]):
-            shared = shared_depth(site, reader)
-            mine, theirs = (
-                [s for s in x.around[shared:n] if isinstance(s, For)] for x, n in ((site, own_depth), (reader, depth))
-            )
-            renamed = {
-                a.var: b.var for a, b in zip(mine, theirs, strict=False) if (a.start, a.stop) == (b.start, b.stop)
-            }
-            later = [s.stmt for s in everywhere if reader.at_depth(depth) <= s.path < site.path]
-            return reader, depth, {*assigned_in(site.around[shared : shared + 1]), *assigned_in(later)}, renamed
-    depth = _hoisted(site, op["src"].buffer.memory is Memory.L0C)
-    return None, 0, {*assigned_in(site.around[depth : depth + 1])}, {}
+def _by_its_reader(site: Site, op: Op, everywhere: list[Site], launch: Launch) -> _LoadSite | None:
+    """None if no statement reads the destination, or if the load cannot move there and still mean the same."""
+    destination = op["dst"].buffer.storage
+    reader = _reader(site, destination, everywhere)
+    if reader is None:
+        return None
+    shared, (own_depth, depth) = shared_depth(site, reader), meeting_depths(site, reader, launch.sub_block)
+    if any(isinstance(stmt, If) for stmt in site.around[own_depth:]):
+        return None  # the store may not happen
+    if not all(_only_user_within(loop, destination) for loop in site.around[shared : shared + 1]):
+        return None  # the loop's next iteration needs it sooner
+    loops = (
+        [s for s in around if isinstance(s, For)]
+        for around in (site.around[shared:own_depth], reader.around[shared:depth])
+    )
+    renamed = {a.var: b.var for a, b in zip(*loops, strict=False) if (a.start, a.stop) == (b.start, b.stop)}
+    later = [other.stmt for other in everywhere if reader.at_depth(depth) <= other.path < site.path]
+    out_of_reach: set[Node] = {*assigned_in((*site.around[shared : shared + 1], *later))} - set(renamed)
+    if op["src"].buffer.memory is Memory.L0C and any(uses(v, out_of_reach) or not _stable(v) for v, _ in COPY.uses(op)):
+        return None  # it must land exactly where it was told to
+    return _LoadSite(reader, depth, out_of_reach, renamed)
 
 
-def _reader(site: Site, everywhere: list[Site]) -> Site | None:
+def _reader(site: Site, destination: Buffer, everywhere: list[Site]) -> Site | None:
     """The first read of the destination if nothing has written it by then, or else the next one."""
-    destination = site.stmt["dst"].buffer.storage  # type: ignore[index]
     written = False
-    for other in everywhere:
-        if destination not in (buffer.storage for buffer in buffers_in(other.stmt)) or other is site:
-            written |= other is site
-            continue
-        touches = [a for s in statements((other.stmt,)) for a in own_accesses(s, {}) if a.buffer == destination]
-        if any(not access.writes for access in touches) and (not written or other.path > site.path):
+    for other in (other for other in everywhere if _touches(other.stmt, destination)):
+        accesses = [access for stmt in statements((other.stmt,)) for access in own_accesses(stmt, {})]
+        reads = any(access.buffer == destination and not access.writes for access in accesses)
+        if reads and (not written or other.path > site.path):
             return other
         if other.path > site.path:
             return None  # a later write must stay after the load
-        written = True
+        written |= not is_discard(other.stmt)
     return None
 
 

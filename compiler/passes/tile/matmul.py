@@ -49,11 +49,13 @@ def tile_gemm(gemm: Op, epilogue: Parallel | None, tiler: Tiler) -> Launch:
         steps = For(step, ZERO, maximum(ceil_div(k, tk), 1, tiler.ranges), (), stages=2, loc=gemm.loc)
         body: list[Stmt] = []
         operands = {}
-        for name, *pairs in (
+        for name, place, size, ends in (
             ("a", (row, step * tk), (tm, tk), (m, k)),
             ("b", (step * tk, col), (tk, tn), (k, n)),
         ):
-            corner, shape, limits = (swapped_if(gemm.flag(f"transpose_{name}"), *pair) for pair in pairs)
+            transposed = gemm.flag(f"transpose_{name}")
+            corner, limits = swapped_if(transposed, *place), swapped_if(transposed, *ends)
+            shape = swapped_if(transposed, *size)
             source: View = gemm[name]
             operands[name] = whole(tiler.buffer(f"{source.buffer.name}_l1", dtype, shape, Memory.L1))
             region = _tile_of(source, outer, corner, shape, limits, tiler, steps)
