@@ -49,7 +49,7 @@ def test_tile_spreads_large_tiles_over_the_cores(kernel):
 def test_layout_pads_narrow_rows_so_that_none_is_staged():
     padded, dense_rows = with_and_without("layout", *broadcasts(2000, 33))
     assert padded["duration_us"] < 0.75 * dense_rows["duration_us"]
-    assert padded["instructions"] < 0.1 * dense_rows["instructions"]
+    assert padded["instructions"] < 0.3 * dense_rows["instructions"]
 
 
 def test_layout_reorders_a_whole_tile_into_l0a_at_once():

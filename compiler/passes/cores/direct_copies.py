@@ -10,7 +10,7 @@ from compiler.analysis.access import is_discard, own_accesses
 from compiler.analysis.ranges import inside, trip_count
 from compiler.ir.arithmetic import Linear, Ranges, bounds, linear
 from compiler.ir.build import ONE, expr
-from compiler.ir.nodes import Block, Buffer, Expr, For, If, Launch, Node, Op, Scope, Stmt, Var, View
+from compiler.ir.nodes import Block, Buffer, Expr, For, If, Launch, Op, Scope, Stmt, Var, View
 from compiler.ir.traverse import assigned_in, buffers_in, is_pure, statements, substitute, uses
 from compiler.operations.copy import COPY
 from compiler.operations.sync import BARRIER
@@ -87,7 +87,7 @@ class _LoadSite:
 
     reader: Site | None
     depth: int
-    out_of_reach: set[Node]
+    out_of_reach: set[Var]
     renamed: dict[Var, Var] = field(default_factory=dict)
     """The store's loop variables, and those of the loops around the reader that count the same."""
 
@@ -120,7 +120,7 @@ def _by_its_reader(site: Site, op: Op, everywhere: list[Site], launch: Launch) -
     )
     renamed = {a.var: b.var for a, b in zip(*loops, strict=False) if (a.start, a.stop) == (b.start, b.stop)}
     later = [other.stmt for other in everywhere if reader.at_depth(depth) <= other.path < site.path]
-    out_of_reach: set[Node] = {*assigned_in((*site.around[shared : shared + 1], *later))} - set(renamed)
+    out_of_reach = {*assigned_in((*site.around[shared : shared + 1], *later))} - set(renamed)
     if op["src"].buffer.memory is Memory.L0C and any(uses(v, out_of_reach) or not _stable(v) for v, _ in COPY.uses(op)):
         return None  # it must land exactly where it was told to
     return _LoadSite(reader, depth, out_of_reach, renamed)
@@ -140,7 +140,7 @@ def _reader(site: Site, destination: Buffer, everywhere: list[Site]) -> Site | N
     return None
 
 
-def _hull(view: View, hidden: set[Node], ranges: Ranges) -> View:
+def _hull(view: View, hidden: set[Var], ranges: Ranges) -> View:
     """The box that holds `view` for every value of the hidden variables."""
     origin: list[Expr] = []
     extents: list[Expr] = []

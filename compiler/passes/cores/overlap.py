@@ -87,7 +87,7 @@ class _Pipeline:
             buffers[name] for name in sorted({m["buffer"] for m in markers}) if self._can_deepen(buffers[name], markers)
         ]
         stages = self._stages(depth, markers, {buffer.name for buffer in deepened})
-        replaced = {self.loops[core]: self._skewed(core, own) for core, own in stages.items()}
+        replaced: dict[Stmt, Stmt] = {self.loops[core]: self._skewed(core, own) for core, own in stages.items()}
         depth = max([depth, *(stage.lag + 1 for own in stages.values() for stage in own)])
         for buffer in deepened:
             rotation = self.rotations[buffer.name] = Rotate(Var(self.context.names.fresh("slot"), mutable=True), depth)
