@@ -11,6 +11,7 @@ import os
 import pickle
 import re
 from collections.abc import Callable
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,6 @@ __all__ = ["clear_cache", "disable_cache", "enable_cache", "get_cache_dir", "is_
 
 _ENTRY = re.compile(r"[0-9a-f]{64}\.listing")
 _MOST_IN_MEMORY = 512
-_LISTING_MODULES = ("isa_spec.listing", "isa_spec.dtypes", "isa_spec.machine")
 
 _in_memory: dict[str, Listing] = {}
 _enabled = True
@@ -115,8 +115,8 @@ class _ListingUnpickler(pickle.Unpickler):
         return OPCODES[mnemonic]
 
     def find_class(self, module: str, name: str) -> type:
-        found = super().find_class(module, name) if module in _LISTING_MODULES and name.isidentifier() else None
-        if not (isinstance(found, type) and found.__module__ == module):
+        found = super().find_class(module, name) if module.startswith("isa_spec.") and name.isidentifier() else None
+        if not (isinstance(found, type) and (issubclass(found, Enum) or found.__module__ == Listing.__module__)):
             raise pickle.UnpicklingError(f"{module}.{name} is no part of a listing")
         return found
 

@@ -2,12 +2,16 @@
 
 import os
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import tilelang
 from backend_sim.native import cache as store
+from isa_spec.instructions import OPCODES
+from isa_spec.listing import Function, Instruction
+from isa_spec.machine import Core
 from tests.host.kernels import compiled_add
 from tilelang import cache
 from tilelang.engine.driver import Source
@@ -38,6 +42,14 @@ def test_a_kernel_is_compiled_once(compilations, tmp_path):
     assert stored.get_kernel_source() == first.get_kernel_source()
     ones = np.ones((8, 64), np.float32)
     np.testing.assert_array_equal(stored(ones, ones), 2 * ones)
+
+
+def test_every_form_of_every_instruction_can_be_stored(compilations):
+    forms = [(opcode, form) for opcode in OPCODES.values() for each in opcode.forms.values() for form in each]
+    function = Function("f", Core.VECTOR, (), tuple(Instruction(opcode, form, ()) for opcode, form in forms))
+    listing = replace(compiled_add().listing, functions=(function,))
+    cache._write("entry", listing)
+    assert cache._read("entry") == listing
 
 
 def test_all_that_affects_the_listing_is_in_the_key(compilations, monkeypatch, tmp_path):
