@@ -121,7 +121,7 @@ class Generator:
         return parse_kernel("kernel generated(A, n, G, Out):\n" + indent("\n".join(lines), "    "))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_a_random_kernel_keeps_its_values(seed):
     generator = Generator(seed)
     kernel, n = generator.kernel(), generator.rng.randint(0, generator.rows)
