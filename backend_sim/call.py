@@ -142,6 +142,9 @@ class Call:
     def _scalar(self, grid: Grid, site: Site) -> Finding | None:
         core = grid.current
         execution = core.about_to_run(site)
+        if site.effect is Effect.REQUIRE:
+            self._add(iter([Finding.of(FindingKind.PORTABILITY, execution.o.message, site.location)]))
+            return None
         result = site.instruction.opcode.meaning(execution.o, *core.views(execution))
         core.write(site.result or OUTCOME, int(result or 0))
         if (

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from compiler.ir.build import Names
+from compiler.ir.nodes import Var
 from isa_spec.listing import Location, Notice
 from isa_spec.platform import Platform
 
@@ -37,6 +38,8 @@ class Context:
     choices: Choices
     names: Names
     notices: list[Notice] = field(default_factory=list)
+    authors_variables: frozenset[Var] = frozenset()
+    """Those that the kernel had before any pass."""
     runs_on_a_card: bool = True
     """The kernel is in TileLang-Ascend's own dialect. No other form has anything to be ported to."""
 

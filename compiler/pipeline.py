@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from compiler.emit.listing import emit_listing
 from compiler.errors import CapacityError, CompileError
 from compiler.ir.build import Names
-from compiler.ir.nodes import Kernel, Launch, Parallel
-from compiler.ir.traverse import names_in, statements
+from compiler.ir.nodes import Kernel, Launch
+from compiler.ir.traverse import assigned_in, names_in
 from compiler.ir.verify import verify
 from compiler.options import Choices, Context, Options
 from compiler.passes import (
+    card,
     double_buffer,
     fuse,
     infer_scopes,
@@ -42,6 +43,8 @@ class Pass:
 
 
 PIPELINE = (
+    # First, since folding would hide which divisions the author wrote.
+    Pass("card", card.run, "Refuse or watch what TileLang-Ascend does differently on a card"),
     Pass("simplify", simplify.run, "Fold scalar code, and turn break and continue into conditions"),
     # These three leave ordinary tile kernels, so nothing after them knows which form the author used.
     Pass("fuse", fuse.run, "Join element-wise chains, and an epilogue to its gemm", "one launch for each statement"),
@@ -73,13 +76,13 @@ def compile_kernel(kernel: Kernel, options: Options, observer: Observer | None =
     """`observer` sees the kernel as given, and after each pass of the attempt that fits, or else of the last."""
     _check_disabled(options.disabled)
     verify(kernel, "frontend")
-    _check_parallel_axes(kernel)
     stages: list[tuple[str, Kernel]] = []
     in_ascend_dialect = any(isinstance(stmt, Launch) and not stmt.mainline for stmt in kernel.body)
+    variables = frozenset(assigned_in(kernel.body))
     overflow = None
     try:
         for choices in _candidates():
-            context = Context(options, choices, Names(names_in(kernel)), runs_on_a_card=in_ascend_dialect)
+            context = Context(options, choices, Names(names_in(kernel)), [], variables, in_ascend_dialect)
             stages = [("frontend", kernel)]
             try:
                 for step in PIPELINE:
@@ -114,13 +117,3 @@ def _check_disabled(names: frozenset[str]) -> None:
         known = any(step.name == name for step in PIPELINE)
         message = f"the pass {name!r} cannot be disabled" if known else f"there is no pass named {name!r}"
         raise CompileError(message, hint=f"these can be disabled: {', '.join(optional)}")
-
-
-def _check_parallel_axes(kernel: Kernel) -> None:
-    """TileLang-Ascend refuses these when it compiles, not when it reads the function, and its tests expect that."""
-    for launch in kernel.body:
-        if isinstance(launch, Launch) and not launch.mainline:
-            for loop in statements(launch.body):
-                if isinstance(loop, Parallel) and len(loop.vars) > 2:
-                    message = f"T.Parallel takes one or two axes in an is_npu kernel, not {len(loop.vars)}"
-                    raise CompileError(message, loop.loc, "put the outer axes in T.serial loops")

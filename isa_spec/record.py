@@ -89,7 +89,7 @@ class Effect(Enum):
     It is called with NumPy's floating-point warnings off, and not at all if every footprint is empty.
     """
     REQUIRE = auto()
-    """`meaning(o)` says whether the run may go on. If not, it stops with the finding named by the suffix."""
+    """`meaning(o)` says whether all is well. If not, the finding named by the suffix is made."""
     PRINT = auto()
     """`meaning(o, *views)` returns text for standard output."""
     SET_FLAG = auto()

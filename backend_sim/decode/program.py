@@ -15,7 +15,9 @@ from backend_sim.decode.slicing import is_data
 from backend_sim.decode.symbols import MOST, Bounds, Symbol, Term
 from backend_sim.decode.tagging import tag_carriers
 from backend_sim.engine.codes import Flows, Op, Packet
+from backend_sim.findings import FindingKind
 from backend_sim.kernels import native_kernel
+from backend_sim.native.intrinsics import wrap
 from backend_sim.trace import Probe
 from isa_spec.footprint import Footprint, Use
 from isa_spec.formula import choose, maximum, minimum
@@ -118,7 +120,7 @@ class _Decoder:
         constants = np.zeros((count, max(map(len, self.columns.values()), default=0)), np.int64)
         varying = np.zeros(count, np.int64)
         for index, columns in self.columns.items():
-            constants[index, : len(columns)] = [0 if isinstance(column, Symbol) else column for column in columns]
+            constants[index, : len(columns)] = [0 if isinstance(column, Symbol) else wrap(column) for column in columns]
             varying[index] = sum(isinstance(column, Symbol) << bit for bit, column in enumerate(columns))
         return constants, varying
 
@@ -147,7 +149,11 @@ class _Decoder:
         self._record(site, o)
         if site.effect is Effect.JUMP:
             return self._outcome(site, o)
-        if site.effect is Effect.REQUIRE:
+        if site.effect is Effect.REQUIRE and o.fault == FindingKind.PORTABILITY:
+            skip = out.emit(Op.BRANCH, a=self._outcome(site, o))
+            out.emit(Op.HOST, site.number)
+            out.code[skip] = len(out.code)
+        elif site.effect is Effect.REQUIRE:
             out.guard(site.number, self._outcome(site, o), 1, 1)
         elif site.effect is Effect.STATE:
             for name, value in opcode.meaning(o).items():
@@ -168,7 +174,7 @@ class _Decoder:
     def _operand(self, site: Site, argument: Argument) -> object:
         operand, kind, value = argument
         if isinstance(value, Address):
-            start = site.regions[operand.name].address + value.offset
+            start = wrap(site.regions[operand.name].address + value.offset)
             return self.out.read(value.register) + start if value.register else start
         if kind is Kind.RESULT or not isinstance(value, Register | Named):
             return value if argument.constant is None else argument.constant

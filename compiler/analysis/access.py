@@ -12,7 +12,7 @@ from compiler.operations.copy import COPY
 from compiler.operations.lifetime import DISCARD
 from isa_spec.footprint import Strided, Use
 from isa_spec.machine import BLOCK, Arch, Memory, Pipe
-from isa_spec.record import INITIAL_STATE, Kind
+from isa_spec.record import INITIAL_STATE, Effect, Kind
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,10 @@ def gm_accesses(block: Block) -> list[Access]:
     """Every access to GM in a block, at any depth."""
     touching = (stmt for stmt in statements(block) if any(b.memory is Memory.GM for b in buffers_in(stmt)))
     return [access for stmt in touching for access in own_accesses(stmt, {}) if access.buffer.memory is Memory.GM]
+
+
+def is_requirement(stmt: Stmt) -> bool:
+    return isinstance(stmt, Instr) and stmt.opcode.effect is Effect.REQUIRE
 
 
 def is_discard(stmt: Stmt) -> bool:

@@ -34,7 +34,7 @@ def run_instruction(core: CoreState, stmt: Instr) -> None:
         case Effect.PRINT:
             views = (_view(core, stmt, bound, footprint) for footprint in opcode.footprints(bound))
             print(opcode.meaning(bound, *views), end="")
-        case Effect.REQUIRE if not opcode.meaning(bound):
+        case Effect.REQUIRE if bound.fault != "portability" and not opcode.meaning(bound):
             raise InterpreterError(bound.message)
         case Effect.SET_CROSS:
             core.signal(bound.id, bound.mode)

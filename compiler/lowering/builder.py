@@ -11,7 +11,7 @@ from compiler.analysis.ranges import after, assuming, inside
 from compiler.errors import CompileError
 from compiler.ir import arithmetic
 from compiler.ir.arithmetic import Linear, Ranges, bounds, compare, linear
-from compiler.ir.build import FALSE, TRUE, ZERO, constant, expr, instr, whole
+from compiler.ir.build import FALSE, TRUE, ZERO, call, constant, expr, instr, whole
 from compiler.ir.fold import fold
 from compiler.ir.nodes import Assign, Buffer, Const, Expr, For, If, Launch, Map, Op, Stmt, Var
 from compiler.ir.traverse import buffers_in
@@ -104,7 +104,8 @@ class Builder:
             self.instr(f"require.{fault}", condition, message)
 
     @contextmanager
-    def _nested(self, ranges: Ranges) -> Iterator[list[Stmt]]:
+    def nested(self, ranges: Ranges) -> Iterator[list[Stmt]]:
+        """Collect what is emitted inside, for the body of a statement that the caller then makes."""
         outer = self.statements, self.ranges
         self.statements, self.ranges = [], ranges
         yield self.statements
@@ -112,7 +113,7 @@ class Builder:
 
     @contextmanager
     def when(self, condition: Expr) -> Iterator[None]:
-        with self._nested(assuming(condition, True, self.ranges)) as body:
+        with self.nested(assuming(condition, True, self.ranges)) as body:
             yield
         if condition == TRUE:
             self.statements += body
@@ -127,7 +128,7 @@ class Builder:
                 yield ZERO
             return
         loop = For(Var(self.context.names.fresh(name)), ZERO, expr(trips), (), loc=self.loc)
-        with self._nested(inside(loop, self.ranges)) as body:
+        with self.nested(inside(loop, self.ranges)) as body:
             yield loop.var
         self.statements.append(replace(loop, body=tuple(body)))
 
@@ -157,6 +158,15 @@ class Builder:
                     yield index * step, expr(step)
             if rest:
                 yield expr(full * step), expr(rest)
+
+    def differs_on_a_card(self, condition: Expr, tile: Buffer, message: str) -> None:
+        """Warn, in any run in which the condition holds, of what TileLang-Ascend gets wrong with the author's tile."""
+        if condition == FALSE or tile.temporary or not self.context.runs_on_a_card:
+            return
+        if condition == TRUE:
+            self.context.portability(message, self.loc)
+        else:
+            self.instr("require.portability", call("not", condition), message)
 
     @contextmanager
     def alone(self, always: bool = False) -> Iterator[None]:

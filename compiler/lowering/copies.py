@@ -9,7 +9,7 @@ from compiler.lowering.operand import is_contiguous
 from compiler.lowering.ub_copies import load_ub, store_ub
 from compiler.operations.copy import COPY
 from isa_spec.instructions.dma import ATOMIC_DTYPES
-from isa_spec.machine import Memory
+from isa_spec.machine import BLOCK, Memory
 
 
 def _within_ub(b: Builder, op: Op) -> None:
@@ -23,6 +23,9 @@ def _within_ub(b: Builder, op: Op) -> None:
     value: Expr = Lanes(src)
     if src.buffer.dtype is not dst.buffer.dtype:
         value = call("convert_rint", value, dtype=dst.buffer.dtype)
+    elif count is not None:
+        partial = b.compare("ne", count * dst.buffer.dtype.bits % (BLOCK * 8), 0)
+        b.differs_on_a_card(partial, dst.buffer, f"a card drops the end of this copy, which is under {BLOCK} bytes")
     b.emit(Map(dst, value, count))
 
 

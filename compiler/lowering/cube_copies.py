@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from compiler.ir.arithmetic import ceil_div, product
+from compiler.ir.arithmetic import any_of, ceil_div, product
 from compiler.ir.build import FALSE, ONE, ZERO, constant, expr, swapped_if
 from compiler.ir.nodes import Address, Expr, Layout, Op, View
 from compiler.lowering.builder import Builder
@@ -22,6 +22,11 @@ def _row_runs(b: Builder, transfer: Transfer, most_rows: int, most_pitch: int) -
             and b.greatest(axis.extent * axis.tile_step) > tile.buffer.dims[axis.tile_axis]
         ):
             raise b.error(f"the GM region is larger than {tile.buffer.name}, whose shape is {tile.buffer.dims}")
+    if not transfer.gm.buffer.temporary:
+        empty = any_of(b.compare("eq", axis.extent, 0) for axis in transfer.axes[-2:])
+        b.differs_on_a_card(
+            empty, tile.buffer, f"this tile lies outside {transfer.gm.buffer.name}, but a card moves all of it"
+        )
     for matrix in transfer.matrices():
         rows = matrix.rows
         adjacent = rows.tile_axis == len(tile.origin) - 2 and rows.tile_step == 1
@@ -60,6 +65,9 @@ def _zero_if_short(b: Builder, transfer: Transfer) -> None:
     short = b.compare("lt", transfer.moved, product([*tile.extents[:-2], rows, cols]))
     if short == FALSE:
         return
+    if any(start != ZERO for start in tile.origin):
+        ragged = b.compare("lt", transfer.moved, product(tile.extents))
+        b.differs_on_a_card(ragged, buffer, f"a card keeps stale data in the rest of this slice of {buffer.name}")
     with b.when(short):
         b.instr("barrier.mte2")
         for slot in b.loops(tile.extents[:-2]):
@@ -130,7 +138,7 @@ class _FractalLoad:
         for inner, outer in ((one, other), (other, one)):
             count = constant(inner[0])
             if count and outer[1:] == (count * inner[1], count * inner[2]):
-                one, other = (inner[0] * outer[0], *inner[1:]), (ONE, 0, 0)
+                one, other = (inner[0] * outer[0], *inner[1:]), (ONE, 1, 1)
                 break
         outer, inner = sorted((one, other), key=lambda run: b.greatest(run[0]))
         for line, _ in b.chunks(outer[0], 1, unroll=8):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from compiler.analysis.regions import element_offset, strides_of
-from compiler.ir.arithmetic import all_of, product
+from compiler.ir.arithmetic import all_of, any_of, product
 from compiler.ir.build import ONE, ZERO, call, constant, expr
 from compiler.ir.nodes import Address, Expr, View
 from compiler.lowering.builder import Builder
@@ -45,6 +45,11 @@ class Transfer:
         landing = self._landing([gm.extents[axis] for axis in kept])
         self.axes = [Axis(clamped[axis], strides[axis], *lands) for axis, lands in zip(kept, landing, strict=True)]
         self.cols = call("select", inside, clamped[-1], ZERO, dtype=DType.I64)
+        watched = kept[-2:] if len(kept) > 1 else range(len(clamped))[-2:]
+        overruns = (b.compare("lt", n, gm.extents[axis]) for axis, n in enumerate(clamped) if axis not in watched)
+        if not gm.buffer.temporary:
+            message = f"a card goes past the end of {gm.buffer.name} here: it clamps only rows and columns"
+            b.differs_on_a_card(any_of(overruns), tile.buffer, message)
         self.moved = product([*(axis.extent for axis in self.axes[:-1]), self.cols])
 
     def _landing(self, extents: list[Expr]) -> list[tuple[int, int]]:

@@ -21,8 +21,9 @@ from compiler.ir.prune import prune
 from compiler.ir.traverse import buffers_in, rewrite_statements, update_buffers
 from compiler.options import Context
 from isa_spec.formula import round_up
-from isa_spec.machine import Memory
+from isa_spec.machine import Arch, Memory
 
+_RESERVED_ON_A_CARD = 256
 _ALWAYS = Lifetime(0, 1 << 60)
 
 
@@ -37,6 +38,7 @@ def run(kernel: Kernel, context: Context) -> Kernel:
         for memory in (memory for memory in Memory if memory.core is scope.core):
             own = {buffer: lifetimes.get(buffer, _ALWAYS) for buffer in used if buffer.memory is memory}
             addresses |= _place(own, memory, launch.reuse_memory, context)
+            _note_reserved_bytes(own, memory, launch.reuse_memory, context)
         return update_buffers(body, lambda b: replace(b, address=addresses[b]) if b in addresses else b)
 
     return map_streams(kernel, plan)
@@ -53,6 +55,18 @@ def _place(lifetimes: Mapping[Buffer, Lifetime], memory: Memory, reuse: bool, co
                 return addresses
     needed = max(address + buffer.bytes for buffer, address in addresses.items())
     raise _overflow(lifetimes, memory, reuse, needed, context)
+
+
+def _note_reserved_bytes(lifetimes: Mapping[Buffer, Lifetime], memory: Memory, reuse: bool, context: Context) -> None:
+    if memory is Memory.L1 or (memory is Memory.UB and context.platform.arch is Arch.A2):
+        sizes = {buffer: buffer.version_bytes for buffer in lifetimes if not buffer.temporary and not buffer.pinned}
+        ends = ((buffer.address or 0) + buffer.bytes for buffer in lifetimes if buffer.pinned)
+        needed = max([peak_bytes(lifetimes, sizes) if reuse else sum(sizes.values()), *ends])
+        if needed > (usable := context.platform.capacity[memory] - _RESERVED_ON_A_CARD):
+            message = (
+                f"the buffers take {needed:,} bytes of {memory.upper()}, but TileLang-Ascend can use only {usable:,}"
+            )
+            context.portability(message, max(lifetimes, key=lambda buffer: buffer.bytes).loc)
 
 
 def _check_pinned(buffer: Buffer, memory: Memory, capacity: int) -> None:

@@ -258,9 +258,9 @@ def branch(o: Operands) -> bool:
     Operand("message", Kind.TEXT),
     effect=Effect.REQUIRE,
     suffixes=("fault",),
-    forms=forms(("misaligned", "out_of_bounds")),
+    forms=forms(("misaligned", "out_of_bounds", "portability")),
     cost=_SIMPLE,
 )
 def require(o: Operands) -> bool:
-    """Stop the run with the message if the condition is 0."""
+    """Report the message as a finding if the condition is 0. That stops the run, except for `portability`."""
     return bool(o.condition)

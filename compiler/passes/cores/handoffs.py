@@ -6,7 +6,6 @@ order in the text. The writer also waits until what it is about to overwrite has
 
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import count
 
 from compiler.analysis.ranges import inside, trip_count
 from compiler.analysis.regions import boxes_apart
@@ -14,9 +13,10 @@ from compiler.errors import CompileError
 from compiler.ir.arithmetic import Ranges, bounds, linear
 from compiler.ir.build import constant
 from compiler.ir.nodes import Block, Buffer, Call, For, If, Launch, Op, Scope, Stmt, View
-from compiler.ir.traverse import uses
+from compiler.ir.traverse import statements, uses
 from compiler.operations.copy import COPY
-from compiler.operations.sync import HANDOFF, Step
+from compiler.operations.sync import HANDOFF, WAIT_CROSS, Step
+from compiler.options import Context
 from compiler.passes.cores.sites import Edits, Path, Site, meeting_depths, sites
 from isa_spec.machine import CROSS_COUNTER_MAX, Core
 
@@ -33,18 +33,25 @@ class _Pair:
         return self.writer.at_depth(self.depths[0]), self.reader.at_depth(self.depths[1])
 
 
-def pair_handoffs(body: Block, launch: Launch, ranges: Ranges) -> Block:
+def pair_handoffs(body: Block, launch: Launch, ranges: Ranges, context: Context) -> Block:
     copies: dict[Buffer, dict[Core, list[Site]]] = defaultdict(lambda: {core: [] for core in Core})
     for site in sites(body):
         if isinstance(site.stmt, Op) and site.stmt.operation is COPY and site.core:
             for view, _ in COPY.uses(site.stmt):
                 if view.buffer.handoff and (launch.cross_sync or view.buffer.temporary):
                     copies[view.buffer][site.core].append(site)
-    edits, numbers = Edits(), count()
-    for buffer, sides in copies.items():
-        for channel in _channels(_pairs(buffer, sides, launch), ranges):
-            capacity = 1 if len(channel) > 1 else _capacity(channel[0], ranges)
-            _mark(channel, buffer, next(numbers), capacity, edits)
+    channels = [
+        channel for buffer, sides in copies.items() for channel in _channels(_pairs(buffer, sides, launch), ranges)
+    ]
+    by_hand = any(isinstance(stmt, Op) and stmt.operation is WAIT_CROSS for stmt in statements(body))
+    one_way = len({channel[0].writer.core for channel in channels}) == 1 and not by_hand
+    edits = Edits()
+    for number, channel in enumerate(channels):
+        capacity = 1 if len(channel) > 1 else _capacity(channel[0], ranges)
+        _mark(channel, number, capacity, edits)
+        if one_way and capacity and capacity < CROSS_COUNTER_MAX:
+            message = "on a card nothing stops this copy from overwriting what the other core has yet to read"
+            context.portability(message, channel[-1].writer.stmt.loc)
     return edits.apply(body) if copies else body
 
 
@@ -123,7 +130,7 @@ def _distinct_iterations(view: View, loop: Stmt, ranges: Ranges) -> int:
     return best
 
 
-def _mark(channel: list[_Pair], buffer: Buffer, number: int, capacity: int | None, edits: Edits) -> None:
+def _mark(channel: list[_Pair], number: int, capacity: int | None, edits: Edits) -> None:
     for pair in channel:
         (written_at, read_at), writer, reader = pair.places, pair.writer, pair.reader
         steps = [(edits.after[written_at], writer, Step.PUBLISH), (edits.before[read_at], reader, Step.AWAIT)]
@@ -131,5 +138,7 @@ def _mark(channel: list[_Pair], buffer: Buffer, number: int, capacity: int | Non
             steps += [(edits.before[written_at], writer, Step.ACQUIRE), (edits.after[read_at], reader, Step.RELEASE)]
         for place, site, step in steps:
             assert site.core
-            marker = HANDOFF(step=str(step), buffer=buffer.name, channel=number, capacity=capacity, loc=site.stmt.loc)
+            marker = HANDOFF(
+                step=str(step), buffer=pair.written.buffer.name, channel=number, capacity=capacity, loc=site.stmt.loc
+            )
             place.append(Scope(site.core, (marker,)))

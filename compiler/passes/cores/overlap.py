@@ -16,7 +16,7 @@ from itertools import pairwise
 
 import networkx as nx
 
-from compiler.analysis.access import gm_accesses
+from compiler.analysis.access import gm_accesses, is_requirement
 from compiler.analysis.liveness import Liveness
 from compiler.analysis.ranges import inside, kernel_ranges
 from compiler.ir.arithmetic import maximum, minimum
@@ -121,7 +121,7 @@ class _Pipeline:
     def _stages(self, depth: int, markers: list[Op], deepened: set[str]) -> dict[Core, list[_Stage]]:
         """Each core's stages, or nothing if they cannot be made to lag."""
         cube, vector = self.loops[Core.CUBE], self.loops[Core.VECTOR]
-        everything = list(statements((cube, vector)))
+        everything = [stmt for stmt in statements((cube, vector)) if not is_requirement(stmt)]
         by_hand = any(
             isinstance(s, Instr) or (isinstance(s, Op) and s.operation in _ORDERED_BY_HAND) for s in everything
         )

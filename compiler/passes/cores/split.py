@@ -10,6 +10,7 @@ Each stream keeps the control flow and the bindings that its own statements need
 from collections.abc import Iterator
 from dataclasses import replace
 
+from compiler.analysis.access import is_requirement
 from compiler.analysis.ranges import inside, kernel_ranges
 from compiler.errors import CompileError
 from compiler.ir.arithmetic import Ranges
@@ -27,6 +28,7 @@ from compiler.ir.nodes import (
     Scope,
     Stmt,
     Store,
+    Var,
     While,
 )
 from compiler.ir.prune import prune
@@ -58,11 +60,12 @@ def run(kernel: Kernel, context: Context) -> Kernel:
 
 def _split(launch: Launch, ranges: Ranges, context: Context) -> Launch:
     tagged = tuple(_Tagger(launch, context).tag(launch.body, None))
-    tagged = pair_handoffs(route_through_gm(tagged, launch, ranges, context), launch, ranges)
+    tagged = pair_handoffs(route_through_gm(tagged, launch, ranges, context), launch, ranges, context)
     idle_loops = {loop.loc for loop in statements(launch.body) if isinstance(loop, While) and not _has_work(loop.body)}
     vector = prune(tuple(_project(tagged, Core.VECTOR)), lambda s: isinstance(s, While) and s.loc in idle_loops)
     cube = substitute(prune(tuple(_project(tagged, Core.CUBE))), {launch.sub_block: ZERO})
     cube = prune(tuple(_without_ub(simplify_block(cube, ranges), set())))
+    _note_variables(launch, vector, context)
     streams = [Scope(Core.CUBE, cube, loc=launch.loc)] if _has_work(cube) else []
     if _has_work(vector) or not streams or _meets_others(cube):
         streams.append(Scope(Core.VECTOR, vector, loc=launch.loc))
@@ -71,12 +74,26 @@ def _split(launch: Launch, ranges: Ranges, context: Context) -> Launch:
     return replace(launch, body=tuple(streams))
 
 
+def _note_variables(launch: Launch, vector: Block, context: Context) -> None:
+    scoped = {
+        inner for scope in statements(launch.body) if isinstance(scope, Scope) for inner in statements(scope.body)
+    }
+    seen: set[Var] = set()
+    for stmt in statements(vector if launch.combine else ()):
+        if isinstance(stmt, Assign) and stmt.var in context.authors_variables and stmt not in scoped:
+            if stmt.var in seen:
+                context.portability(f"with CV combine, a card updates {stmt.var.name} only on the cube core", stmt.loc)
+            seen.add(stmt.var)
+
+
 def _is_local_sync(stmt: Stmt) -> bool:
     return isinstance(stmt, Op) and stmt.operation in _LOCAL_SYNC
 
 
 def _has_work(block: Block) -> bool:
-    return any(not (blocks_of(s) or isinstance(s, Assign) or _is_local_sync(s)) for s in statements(block))
+    return any(
+        not (blocks_of(s) or isinstance(s, Assign) or _is_local_sync(s) or is_requirement(s)) for s in statements(block)
+    )
 
 
 def _meets_others(block: Block) -> bool:
@@ -110,6 +127,7 @@ class _Tagger:
         self.launch, self.context = launch, context
         working = (s for s in statements(launch.body) if not blocks_of(s) and not isinstance(s, Assign))
         self.previous = next(filter(None, map(_only_core, working)), Core.VECTOR)
+        self.started = False
         self.vector_values: set[Node] = {launch.sub_block}
 
     def tag(self, block: Block, scope: Core | None, vector_control: bool = False) -> Iterator[Stmt]:
@@ -145,7 +163,13 @@ class _Tagger:
                 core = Core.VECTOR if on_vector else Core.CUBE
             elif isinstance(stmt, Op) and stmt.operation in (*_LOCAL_SYNC, *_CROSS_SYNC):
                 core = Core.VECTOR if stmt.flag("hidden") else self.previous
-        self.previous = core or self.previous
+            elif is_requirement(stmt):
+                core = Core.VECTOR if on_vector else self.previous
+        if self.launch.combine and not (scope or self.started) and isinstance(stmt, Op):
+            if stmt.operation in (sync.SET_FLAG, sync.WAIT_FLAG, *_CROSS_SYNC):
+                self.context.portability("a card drops a flag that comes before every operation", stmt.loc)
+        self.started |= bool(needs) and _has_work((stmt,)) and not _meets_others((stmt,))
+        self.previous = self.previous if is_requirement(stmt) else core or self.previous
         yield Scope(core, (stmt,)) if core else stmt
 
 
