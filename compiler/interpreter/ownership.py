@@ -21,7 +21,8 @@ def placement_of(launch: Launch) -> dict[Buffer, Memory]:
         if op.operation in (GEMM, MMA):
             for name, memory in _OPERAND_MEMORIES.items():
                 storage = op[name].buffer.storage
-                placement[storage] = memory if storage.memory is Unplaced.FRAGMENT else Memory.L1
+                if isinstance(storage.memory, Unplaced):
+                    placement[storage] = memory if storage.memory is Unplaced.FRAGMENT else Memory.L1
     for op in operations:
         if op.operation is COPY:
             dst = op["dst"].buffer.storage

@@ -1,5 +1,7 @@
 """A `Map`: finding one shape over which all its views are strided operands."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from compiler.analysis.regions import boxes_apart, share_bytes, view_region
@@ -7,8 +9,9 @@ from compiler.ir.arithmetic import divides, product
 from compiler.ir.build import ONE, ZERO, constant, view
 from compiler.ir.nodes import Address, Call, Expr, Lanes, Map, Spread, View
 from compiler.lowering.builder import Builder, lowers
+from compiler.lowering.int4 import compute_int4, has_int4
 from compiler.lowering.lanes import compute, map_leaves
-from compiler.lowering.operand import Operand, collapsed, dense, is_contiguous, over, start_of
+from compiler.lowering.operand import Operand, collapsed, dense, is_contiguous, over, start_of, static_strides
 from compiler.lowering.strip import Bits, lane_nodes, needs_scratch
 from isa_spec.dtypes import DType
 
@@ -19,26 +22,31 @@ _BITS = (Spread.BITS, Spread.REPEAT_BITS)
 @lowers(Map)
 def lower_map(b: Builder, stmt: Map) -> None:
     dst, value = stmt.dst, stmt.value
+    if not stmt.packed and any(b.greatest(extent) <= 0 for extent in dst.extents):
+        return
     leaves = [item for item in lane_nodes(value) if isinstance(item, Lanes)]
     count = None if stmt.count == product(dst.extents) and not stmt.packed else stmt.count
     broadcasts = any(leaf.spread in _BROADCASTS for leaf in leaves)
     only_flat = count is not None or any(leaf.spread in _BITS for leaf in leaves)
+    if not only_flat:
+        shape = _shape(b, dst, leaves, broadcasts)
+        # Scratch cannot be given rows of a run-time length, so an operand of another shape makes all of them flat.
+        misfit = any(leaf.spread is Spread.FLAT and _operand(leaf, shape) is None for leaf in leaves)
+        only_flat = misfit and _is_ragged(shape)
     if only_flat and broadcasts:
         value = map_leaves(value, lambda leaf: _spread_out(b, leaf, dst))
         return lower_map(b, replace(stmt, value=value))
     if only_flat and not stmt.packed and not is_contiguous(dst):
         packed = _copy_of(b, dst)
         lower_map(b, replace(stmt, dst=packed, value=value))
-        return lower_map(b, Map(dst, Lanes(packed)))
+        return _repack(b, dst, packed, unpack=True)
     if only_flat:
         shape = [product(dst.extents) if count is None else count]
-    else:
-        shape = _shape(b, dst, leaves, broadcasts)
     strided = over(dst, shape)
     target = strided if strided and not stmt.packed else Bits(start_of(dst).address)
     one_instruction = (
         len(shape) == 1
-        and not needs_scratch(value)
+        and not (needs_scratch(value) or has_int4(target, value))
         and all(start_of(v).is_aligned for v in (dst, *(x.view for x in leaves)))
     )
 
@@ -48,14 +56,18 @@ def lower_map(b: Builder, stmt: Map) -> None:
         if leaf.spread in _BITS:
             return _aligned_bits(b, leaf, shape[0])
         placed = _operand(leaf, shape)
-        if placed is None or (
-            placed != target and not one_instruction and _may_overlap(b, leaf.view, dst, placed, target)
-        ):
+        in_the_way = placed and placed != target and not one_instruction
+        in_the_way = placed and in_the_way and _may_overlap(b, leaf.view, dst, placed, target)
+        if placed and in_the_way and leaf.spread is Spread.FLAT:
+            return _saved(b, placed, shape)
+        if placed is None or in_the_way:
             placed = _operand(replace(leaf, view=_copy_of(b, leaf.view)), shape)
         assert placed is not None
         return placed
 
     value = map_leaves(value, operand)
+    if has_int4(target, value):
+        return compute_int4(b, [b.maximum(extent, 0) for extent in shape], target, value)
     if isinstance(target, Operand) and (flat := _across_padding(dst, target, value, shape)):
         shape, target, value = flat
     if isinstance(target, Bits) and not start_of(dst).is_aligned:
@@ -104,15 +116,41 @@ def _scratch_like(b: Builder, source: View, dtype: DType) -> View:
     return view(b.temporary(dtype, *shape, name="packed"), [0] * len(shape), source.extents)
 
 
+def _is_ragged(extents: Sequence[Expr]) -> bool:
+    """Whether there are several rows of a run-time size."""
+    return None in map(constant, [extent for extent in extents if extent != ONE][1:])
+
+
+def _saved(b: Builder, source: Operand, shape: list[Expr]) -> Operand:
+    """A copy of an operand that is about to be overwritten."""
+    whole = source.buffer.version_bytes // source.dtype.size
+    room = [-(-min((s for s in source.strides if s > step), default=whole) // step) for step in source.strides]
+    sizes = (constant(extent) or min(b.greatest(extent), most) for extent, most in zip(shape, room, strict=True))
+    scratch = dense(b.temporary(source.dtype, *sizes, name="saved"))
+    compute(b, [b.maximum(extent, 0) for extent in shape], scratch, source)
+    return scratch
+
+
 def _copy_of(b: Builder, source: View) -> View:
     """A view's elements, packed in scratch."""
-    ragged = [axis for axis, extent in enumerate(source.extents) if constant(extent) is None]
-    if ragged and any(extent != ONE for extent in source.extents[: ragged[-1]]):
-        message = f"{source.buffer.name} has a run-time row length here, so it must have the other operands' shape"
-        raise b.error(message, "slice every operand alike, and keep the destination clear of the sources")
-    packed = _scratch_like(b, source, source.buffer.dtype)
-    lower_map(b, Map(packed, Lanes(source)))
+    if _is_ragged(source.extents):
+        most = min(b.greatest(product(source.extents)), math.prod(source.buffer.dims))
+        packed = view(b.temporary(source.buffer.dtype, most, name="packed"), [0], [product(source.extents)])
+    else:
+        packed = _scratch_like(b, source, source.buffer.dtype)
+    _repack(b, source, packed, unpack=False)
     return packed
+
+
+def _repack(b: Builder, box: View, packed: View, unpack: bool) -> None:
+    if not _is_ragged(box.extents):
+        return lower_map(b, Map(box, Lanes(packed)) if unpack else Map(packed, Lanes(box)))
+    *outer, cols = box.extents
+    rows = start_of(box).with_strides(*static_strides(box.buffer))
+    for indices in b.loops(outer):
+        first = sum((index * product(box.extents[axis + 1 :]) for axis, index in enumerate(indices)), ZERO)
+        row, run = rows.moved(*indices).with_strides(1), start_of(packed).moved(first)
+        compute(b, [b.maximum(cols, 0)], *((row, run) if unpack else (run, row)))
 
 
 def _spread_out(b: Builder, leaf: Expr, dst: View) -> Expr:

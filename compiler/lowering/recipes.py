@@ -57,6 +57,8 @@ def primitive(value: Call, arch: Arch) -> Primitive | None:
     ) -> Primitive | None:
         if not OPCODES[mnemonic].supports(arch, *form):
             return None
+        if dtype.size == 8 and not all(map(is_lanewise, sources)):
+            return None  # nothing spreads a 64-bit scalar
         counted = max((kind for kind in form if isinstance(kind, DType)), key=lambda kind: kind.size)
         return Primitive(".".join(map(str, (mnemonic, *form))), sources, counted, scalar)
 

@@ -1,12 +1,14 @@
 """Copies between GM and UB. UB rows that do not lie on whole blocks go through aligned scratch."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from compiler.analysis.regions import element_offset
+from compiler.analysis.regions import element_offset, share_bytes
 from compiler.ir.arithmetic import ceil_div, divides, product
 from compiler.ir.build import FALSE, ONE, TRUE, ZERO, call, constant, expr, view
-from compiler.ir.nodes import Address, Expr, Lanes, Map, Op, View
+from compiler.ir.nodes import Address, Buffer, Expr, Lanes, Map, Op, View
+from compiler.ir.traverse import buffers_in
 from compiler.lowering.builder import Builder
 from compiler.lowering.lanes import compute
 from compiler.lowering.operand import Operand, dense, is_contiguous, static_strides
@@ -65,6 +67,15 @@ def _through_packed(b: Builder, op: Op, side: str) -> None:
             b.emit(Map(tile, Lanes(replace(packed, extents=tile.extents))))
 
 
+def _is_end_shared(b: Builder, tile: Buffer) -> bool:
+    """Whether an alias or a pinned buffer holds the bytes that follow a tile's last element."""
+
+    def end(buffer: Buffer) -> int:
+        return (buffer.storage.address or 0) + buffer.dtype.bytes_for(math.prod(buffer.dims))
+
+    return any(share_bytes(other, tile) and end(other) > end(tile) for other in (tile.storage, *buffers_in(b.launch)))
+
+
 class _Rows:
     """One matrix of a transfer, as bursts."""
 
@@ -98,7 +109,9 @@ class _Rows:
         ]
         one_run = self.rows == ONE and len(self.transfer.axes) <= 2 and is_contiguous(view)
         run = product(view.extents) if one_run else view.extents[-1]
-        unseen = all(ends) if one_run else bool(view.buffer.pitch) and ends[-1]
+        unseen = (
+            all(ends) and not _is_end_shared(self.b, view.buffer) if one_run else bool(view.buffer.pitch) and ends[-1]
+        )
         if divides(BLOCK, self._bytes(self.cols)) or view.buffer.temporary and view.buffer.pitch:
             return True
         return (padding or self.cols == run or view.buffer.temporary) and (unseen or divides(BLOCK, self._bytes(run)))

@@ -1,0 +1,103 @@
+"""Holds a kernel's listings to the IR interpreter, which runs what the front end read and nothing later."""
+
+import itertools
+import linecache
+
+import numpy as np
+
+from backend_sim import RunOptions, Severity, Simulator
+from compiler.interpreter import interpret
+from compiler.ir.nodes import Buffer
+from isa_spec.assembler import format_listing, parse_listing
+from isa_spec.listing import Role, Tensor, evaluate
+from tilelang.engine.driver import Source
+from tilelang.engine.settings import Request
+
+TARGETS = tuple(itertools.product(("A2", "A5"), (0, 1, 2)))
+"""Platforms and opt_levels."""
+SCHEDULES = (None, 1, 2)
+SIZES = {"n": 3, "N": 37}
+"""The values of the scalar parameter and the symbolic dimension that a kernel may have."""
+
+_files = itertools.count()
+
+
+def check_source(source, targets=TARGETS):
+    """`source` defines the prim_func `main` and its `PASS_CONFIGS`."""
+    name, namespace = f"random_kernel_{next(_files)}.py", {}
+    linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
+    try:
+        exec(compile(source, name, "exec"), namespace)
+    finally:
+        del linecache.cache[name]
+    check(namespace["main"], namespace["PASS_CONFIGS"], targets)
+
+
+def check(prim_func, pass_configs, targets=TARGETS):
+    inputs, expected, seen = random_inputs(prim_func.kernel), None, set()
+    for platform, opt_level in targets:
+        request = Request(platform=platform, opt_level=opt_level, pass_configs=pass_configs)
+        source = Source.of(prim_func, request.resolve())
+        try:
+            listing = source.compile()
+            if expected is None:
+                expected = _copies(inputs)
+                interpret(source.kernel, expected, SIZES)
+            if (text := format_listing(listing)) not in seen:
+                seen.add(text)
+                parsed = parse_listing(text)
+                assert format_listing(parsed) == text, "the listing changes when it is printed and parsed"
+                _check_runs(Simulator(parsed, source.options.platform), inputs, expected)
+        except Exception as error:
+            error.target = platform, opt_level
+            error.add_note(f"on {platform} at opt_level {opt_level}")
+            raise
+
+
+def _check_runs(simulator, inputs, expected):
+    first = None
+    for schedule in SCHEDULES:
+        tensors = _copies(inputs)
+        options = RunOptions(timing=False, strict_flags=True, schedule=schedule, threads=1)
+        for finding in simulator.run(_workspaces(simulator.listing) | tensors, SIZES, options).findings:
+            assert finding.severity != Severity.HAZARD and finding.kind != "left-set", f"{finding.kind}\n{finding}"
+        first = first or tensors
+        for name, actual in tensors.items():
+            if "workspace" not in name:  # a pipeline may keep its versions elsewhere
+                _assert_same_values(name, actual, expected[name])
+                assert actual.tobytes() == first[name].tobytes(), f"the schedule changes the bits\nof {name}"
+
+
+def _workspaces(listing):
+    own = (param for param in listing.params if isinstance(param, Tensor) and param.role is Role.WORKSPACE)
+    return {each.name: np.zeros([evaluate(size, SIZES) for size in each.shape], each.dtype.numpy) for each in own}
+
+
+def _assert_same_values(name, actual, expected):
+    with np.errstate(invalid="ignore"):
+        wrong = np.argwhere((actual != expected) & ((actual == actual) | (expected == expected)))  # NaN equals NaN
+    assert not len(wrong), "wrong values\n" + "\n".join(
+        [f"{len(wrong)} of the {actual.size} elements of {name}:"]
+        + [f"  {list(at)} is {actual[at]}, not {expected[at]}" for at in map(tuple, wrong[:4].tolist())]
+    )
+
+
+def random_inputs(kernel):
+    """Tensors whose names start with `small` hold integers from -3 to 3, so that sums of products are exact."""
+    tensors = {}
+    for param in (param for param in kernel.params if isinstance(param, Buffer)):
+        rng = np.random.default_rng(list(param.name.encode()))
+        shape = [SIZES[extent.name] if extent in kernel.symbols else extent.value for extent in param.shape]
+        if param.name.startswith("small"):
+            values = rng.integers(-3, 4, shape)
+        elif param.dtype.is_float:
+            ties = rng.integers(-600, 600, shape) / 2
+            values = np.where(rng.random(shape) < 0.2, ties, 4 * rng.standard_normal(shape))
+        else:
+            values = rng.integers(-(1 << 63), 1 << 63, shape) >> rng.choice([0, 40, 52, 58], shape)
+        tensors[param.name] = np.ascontiguousarray(values.astype(param.dtype.numpy))
+    return tensors
+
+
+def _copies(tensors):
+    return {name: tensor.copy() for name, tensor in tensors.items()}

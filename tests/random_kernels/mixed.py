@@ -1,0 +1,86 @@
+"""Cube and vector stages that feed each other, through workspaces or by direct copies."""
+
+from contextlib import nullcontext
+
+from tests.random_kernels.cube import Product
+from tests.random_kernels.tiles import Tiles
+from tests.random_kernels.vector import make_small, statements
+from tests.random_kernels.writer import Index, span, subscript
+
+
+class _Chain:
+    def __init__(self, w, block, explicit_vid):
+        self.w, self.block, self.explicit_vid = w, block, explicit_vid
+        self.dtype = w.pick("float16", "float16", "bfloat16", "float32")
+        self.direct = not explicit_vid and w.chance(0.6)
+        self.rows, self.cols = w.pick(2, 6, 16, 16, 32, 34), w.pick(8, 16, 20, 32, 64)
+        self.own_rows = self.rows // 2 if explicit_vid else self.rows
+        core = Index("(cid * 2 + vid)", 2 * block.most + 1) if explicit_vid else block
+        self.tiles = Tiles(w, core, (self.own_rows, self.cols))
+        self.tiles.dtypes, self.tiles.pins = ["float32"], False
+
+    def _workspace(self, dtype):
+        """A block's matrix in a new workspace, and a vector core's rows of it."""
+        tensor = self.w.tensor("workspace", dtype, [self.block.most + 1, self.rows, self.cols])
+        own = span(f"vid * {self.own_rows}", self.own_rows) if self.explicit_vid else ":"
+        return subscript(tensor, "cid", ":", ":"), subscript(tensor, "cid", own, ":")
+
+    def to_vector(self, product):
+        tile = self.tiles.declare("float32", self.tiles.shape)
+        whole, own = (tile, None) if self.direct else self._workspace("float32")
+        self.w.line(f"T.copy({product.c}, {whole})")
+        if own:
+            self.w.line(f"T.copy({own}, {tile})")
+        self.tiles.live.append(tile)
+        return tile
+
+    def to_cube(self, tile, product):
+        make_small(self.tiles, tile)
+        narrow = self.tiles.declare(self.dtype, tile.shape)
+        self.w.line(f"T.copy({tile}, {narrow})")
+        operand = product.allocate("L1", self.dtype, [self.rows, self.cols])
+        whole, own = (None, operand) if self.direct else self._workspace(self.dtype)
+        self.w.line(f"T.copy({narrow}, {own})")
+        if whole:
+            self.w.line(f"T.copy({whole}, {operand})")
+        return operand
+
+    def stages(self, total):
+        """Alternate between the cores. What the vector cores get is added to `total`, if there is one."""
+        w, tiles = self.w, self.tiles
+        with tiles.lifetime():
+            tile = tiles.new("float32", tiles.shape) if w.chance(0.35) else None
+            for last in (False, True)[w.chance(0.6) :]:
+                product = Product(w, self.dtype, self.rows, self.cols)
+                if tile:
+                    product.multiply(product.operands(self.to_cube(tile, product), self.cols), True)
+                else:
+                    product.compute()
+                if last and tile and w.chance(0.5):
+                    product.store(self.block)
+                    return
+                tile = self.to_vector(product)
+                if total:
+                    w.line(f"T.tile.add({total}, {total}, {tile})")
+                self._vector_work(tile)
+
+    def _vector_work(self, tile):
+        if self.w.chance(0.4):
+            statements(self.w, self.tiles, 1, depth=1)
+        else:
+            self.w.line(f"T.tile.add({tile}, {tile}, {self.w.run_time_index(3)})")
+
+
+def mixed_kernel(w):
+    w.keys |= {"auto_sync", "auto_cv_combine", "auto_cross_core_sync", "memory_planning"}
+    block, threads = Index("cid", w.pick(0, 1)), w.pick(None, None, 1, 2)
+    launch = f"T.Kernel({block.most + 1}, is_npu=True" + (
+        f", threads={threads}) as cid" if threads else ") as (cid, vid)"
+    )
+    with w.block(f"with {launch}", block):
+        chain = _Chain(w, block, explicit_vid=not threads)
+        with chain.tiles.lifetime():
+            total = chain.tiles.new("float32", chain.tiles.shape) if w.chance(0.6) else None
+            with w.loop(pipelined=0) if w.chance(0.2) else nullcontext():
+                with w.loop(pipelined=0.7) if w.chance(0.8) else nullcontext():
+                    chain.stages(total)

@@ -1,0 +1,47 @@
+"""Random kernels of each family agree with the IR interpreter. docs/verification.md has the method."""
+
+import os
+import random
+
+import pytest
+from hypothesis import Phase, given, reject, settings
+from hypothesis import strategies as st
+
+from compiler.errors import CapacityError
+from tests.random_kernels.cube import cube_kernel
+from tests.random_kernels.harness import check_source
+from tests.random_kernels.mixed import mixed_kernel
+from tests.random_kernels.shrink import shrink
+from tests.random_kernels.vector import vector_kernel
+from tests.random_kernels.whole_tensor import whole_tensor_kernel
+from tests.random_kernels.writer import Writer
+
+SHARES = {vector_kernel: 0.4, cube_kernel: 0.2, mixed_kernel: 0.15, whole_tensor_kernel: 0.25}
+COUNT = int(os.environ.get("RANDOM_KERNELS", 20))
+
+
+def source_of(family, seed):
+    writer = Writer(random.Random(seed))
+    family(writer)
+    return writer.source()
+
+
+@pytest.mark.parametrize("family", SHARES, ids=lambda family: family.__name__)
+def test_listings_agree_with_the_interpreter(family):
+    examples = max(round(COUNT * SHARES[family]), 1)
+
+    # A smaller seed is no simpler a kernel, so `shrink` works on the text instead.
+    @settings(max_examples=examples, derandomize=True, database=None, deadline=None, phases=[Phase.generate])
+    @given(st.integers(0, 1 << 64))
+    def agrees(seed):
+        source = source_of(family, seed)
+        try:
+            check_source(source)
+        except CapacityError:
+            reject()
+        except Exception as error:
+            smallest, reason = shrink(source, error)
+            reason.add_note(smallest)
+            raise reason from None
+
+    agrees()

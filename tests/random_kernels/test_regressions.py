@@ -1,0 +1,68 @@
+"""The smallest kernel of each kind that the random ones have found at fault."""
+
+import pytest
+
+import tilelang.language as T
+from tests.random_kernels.harness import check
+
+AUTO_SYNC = {"tl.ascend_auto_sync": True}
+
+
+def on_one_tile(shape, dtype, work):
+    """Check a kernel that loads a tile, applies the macro `work(tile, n)` and stores the tile."""
+
+    @T.prim_func
+    def main(n: T.int32, X: T.Tensor(shape, dtype), Y: T.Tensor(shape, dtype)):
+        with T.Kernel(1, is_npu=True, threads=1), T.Scope("V"):
+            tile = T.alloc_ub(shape, dtype)
+            T.copy(X, tile)
+            work(tile, n)
+            T.copy(tile, Y)
+
+    check(main, AUTO_SYNC)
+
+
+def test_empty_slices():
+    on_one_tile((4, 2), "int8", lambda t, n: T.tile.abs(t[0:2, n - n : 0], t[2:4, 1:1]))
+
+
+def test_overlapping_slices_with_a_run_time_row_length():
+    on_one_tile((3, 16), "float32", lambda t, n: T.tile.mul(t[:, 1 : 1 + n], t[:, 0:n], 2))
+
+
+def test_a_count_on_slices_with_a_run_time_row_length():
+    on_one_tile((6, 16), "float32", lambda t, n: T.tile.clamp(t[0:3, 1 : 1 + n], t[3:6, 0:n], 1, 2, 7))
+
+
+def test_bitwise_work_with_a_64_bit_scalar():
+    on_one_tile((2, 10), "int64", lambda t, n: T.tile.bitwise_or(t, t, t[1, 0]))
+
+
+def test_a_load_spares_the_pinned_bytes_after_its_tile():
+    @T.prim_func
+    def main(X: T.Tensor(16, "int32"), S: T.Tensor(3, "int32"), Y: T.Tensor(16, "int32")):
+        with T.Kernel(1, is_npu=True, threads=1), T.Scope("V"):
+            long, short = T.alloc_ub(16, "int32"), T.alloc_ub(3, "int32")
+            T.annotate_address({long: 0, short: 0})
+            T.copy(X, long)
+            T.copy(S, short)
+            T.copy(long, Y)
+
+    check(main, AUTO_SYNC)
+
+
+@pytest.mark.parametrize("allocate", [T.alloc_L1, T.alloc_shared])
+def test_a_multiply_of_single_fractals(allocate):
+    @T.prim_func
+    def main(small: T.Tensor((16, 16), "float16"), C: T.Tensor((16, 16), "float32")):
+        with T.Kernel(1, is_npu=True), T.Scope("C"):
+            tile = allocate((16, 16), "float16")
+            a, b = T.alloc_L0A((16, 16), "float16"), T.alloc_L0B((16, 16), "float16")
+            c = T.alloc_L0C((16, 16), "float32")
+            T.copy(small, tile)
+            T.copy(tile, a)
+            T.copy(tile, b)
+            T.mma(a, b, c, init=True)
+            T.copy(c, C)
+
+    check(main, AUTO_SYNC)
