@@ -1,7 +1,7 @@
 """The accesses that a later one might still race with: a list for each page of tracked bytes, latest first."""
 
 from backend_sim.checks.clocks import AGENTS_PER_CORE, ISSUED
-from backend_sim.checks.combs import Comb
+from backend_sim.checks.combs import Comb, covers
 from backend_sim.checks.reports import Report, report
 from backend_sim.engine.codes import SCALAR_PIPE, Role
 from backend_sim.engine.state import Checks, Core, Machine
@@ -11,6 +11,9 @@ PAGE_SHIFT = 12
 PAGE = 1 << PAGE_SHIFT
 LARGE_PAGE = 4 * PAGE
 """For the cube's memories, where accesses are long. It uses the list of the first page in it."""
+CROWDED = 1 << 20
+"""The words of accesses beyond which it is worth forgetting which block made one."""
+SEVERAL_BLOCKS = -1
 
 
 class Access:
@@ -29,9 +32,11 @@ class Mark:
     """A store to GM that another core also made, unordered. If their bytes differ, that has been reported."""
     CACHED = 1 << 10
     """No access, but the moment at which a line entered its core's scalar cache."""
+    FINISHED = 1 << 11
+    """Its block has ended, and no older access stands in for it."""
 
 
-USE = Role.READS | Role.WRITES | 3 * Role.ATOMIC
+USE = Role.READS | Role.WRITES | Role.ANY_ATOMIC
 
 
 def core_of(words: I64, access: int) -> int:
@@ -69,6 +74,41 @@ def remove(checks: Checks, page: int, previous: int, node: int) -> None:
     else:
         checks.accesses.words[previous + Access.NEXT] = following
     checks.accesses.give_back(node)
+
+
+def has_stand_in(words: I64, finished: int) -> bool:
+    """Whether an older access of another ended block would be reported wherever this one would."""
+    old = words[finished + Access.NEXT]
+    while old != 0:
+        if words[old + Comb.ROLE] & Mark.FINISHED and _is_alike(words, old, finished) and covers(words, old, finished):
+            return True
+        old = words[old + Access.NEXT]
+    return False
+
+
+def join_finished(machine: Machine, page: int) -> None:
+    """Join a page's latest access to the one before, if ended blocks made them side by side."""
+    words, latest = machine.checks.accesses.words, machine.checks.pages[page]
+    old = words[latest + Access.NEXT] if latest != 0 else 0
+    if (
+        old == 0
+        or not _is_alike(words, old, latest)
+        or is_resident(machine, words, latest)
+        or is_resident(machine, words, old)
+    ):
+        return
+    count, run = words[old + Comb.COUNT], words[old + Comb.RUN] + words[latest + Comb.RUN]
+    in_step = count == 1 or run < words[old + Comb.STRIDE] == words[latest + Comb.STRIDE]
+    adjoins = words[latest + Comb.START] == words[old + Comb.START] + words[old + Comb.RUN]
+    if adjoins and in_step and count == words[latest + Comb.COUNT]:
+        words[old + Comb.RUN], words[old + Access.BLOCK] = run, SEVERAL_BLOCKS
+        words[old + Comb.STRIDE] = max(words[old + Comb.STRIDE], run)
+        remove(machine.checks, page, 0, latest)
+
+
+def _is_alike(words: I64, a: int, b: int) -> bool:
+    same_use = (words[a + Comb.ROLE] ^ words[b + Comb.ROLE]) & (USE | Mark.CACHED) == 0
+    return same_use and words[a + Access.SITE] == words[b + Access.SITE]
 
 
 def forget_on_chip(checks: Checks, core: Core) -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from backend_sim.checks.accesses import SEVERAL_BLOCKS
 from backend_sim.checks.clocks import AGENTS_PER_CORE
 from backend_sim.checks.layout import Tracker, origin_of, region_tagged
 from backend_sim.checks.reports import Problem, Report
@@ -32,12 +33,12 @@ class _Party(NamedTuple):
 
     def does(self) -> str:
         verb = (
-            "atomically updates" if self.role & 3 * Roles.ATOMIC else "writes" if self.role & Roles.WRITES else "reads"
+            "atomically updates" if self.role & Roles.ANY_ATOMIC else "writes" if self.role & Roles.WRITES else "reads"
         )
         return f"{self.site} (pipe {self.site.pipe.name}) {verb}"
 
     def where(self) -> str:
-        return self.core.describe(self.block)
+        return "another block" if self.block == SEVERAL_BLOCKS else self.core.describe(self.block)
 
 
 def launch_findings(tracker: Tracker, grid: Grid) -> Iterator[Finding]:
@@ -168,12 +169,11 @@ def _undefined_bytes(tracker: Tracker, start: int, stop: int) -> dict[int, tuple
     mixed = np.flatnonzero(summary == MIXED) + first_block
     tags = blocks[mixed]
     tags[0, : start % BLOCK], tags[-1, (stop - 1) % BLOCK + 1 :] = 0, 0
-    for tag in np.union1d(summary[summary != MIXED], tags).tolist():
+    for tag in np.union1d(summary[(summary != 0) & (summary != MIXED)], tags[tags != 0]).tolist():
         whole, parts = summary == tag, tags == tag
         firsts = [(first_block + int(whole.argmax())) * BLOCK] if whole.any() else []
         firsts += [int(mixed[parts.argmax() // BLOCK] * BLOCK + parts.argmax() % BLOCK)] if parts.any() else []
-        if tag:
-            found[tag] = (int(whole.sum()) * BLOCK + int(parts.sum()), min(firsts))
+        found[tag] = (int(whole.sum()) * BLOCK + int(parts.sum()), min(firsts))
     return found
 
 

@@ -6,15 +6,18 @@ after itself, and reports do not repeat.
 
 from backend_sim.checks import surplus
 from backend_sim.checks.accesses import (
+    CROWDED,
     PAGE_SHIFT,
     USE,
     Access,
     Mark,
     core_of,
+    has_stand_in,
     insert,
     is_resident,
     is_same_core,
     is_scalar,
+    join_finished,
     remove,
     report_pair,
 )
@@ -39,7 +42,6 @@ from backend_sim.native import I64
 _NEW, _SPARE = Access.SIZE, 2 * Access.SIZE
 """Two accesses at the start of the pool: the one being checked, and one to build another in."""
 RESERVED_WORDS = 3 * Access.SIZE
-_ATOMIC = 3 * Role.ATOMIC
 
 
 def check(machine: Machine, core: Core, packet_words: I64, packet: int) -> bool:
@@ -142,7 +144,8 @@ def _visit(machine: Machine, core: Core, pipe: int, page: int, retires: bool) ->
         return False
     words, clock = checks.accesses.words, pipe * checks.width
     start, end, use = words[_NEW + Comb.START], end_of(words, _NEW), words[_NEW + Comb.ROLE] & USE
-    finished_read, finished_write = 0, 0
+    if checks.accesses.used > CROWDED:
+        join_finished(machine, page)
     previous, old = 0, checks.pages[page]
     while old != 0:
         following, role = words[old + Access.NEXT], words[old + Comb.ROLE]
@@ -151,7 +154,9 @@ def _visit(machine: Machine, core: Core, pipe: int, page: int, retires: bool) ->
             continue
         agent, stamp = words[old + Access.AGENT], words[old + Access.STAMP]
         resident = is_resident(machine, words, old)
-        conflicts = (role | use) & Role.WRITES != 0 and (use & _ATOMIC == 0 or use & _ATOMIC != role & _ATOMIC)
+        conflicts = (role | use) & Role.WRITES != 0 and (
+            use & Role.ANY_ATOMIC == 0 or use & Role.ANY_ATOMIC != role & Role.ANY_ATOMIC
+        )
         is_ordered = resident and _needs_no_sync(words, old)
         if resident and not is_ordered and stamp <= core.clocks[clock + agent]:
             is_ordered = True
@@ -162,15 +167,11 @@ def _visit(machine: Machine, core: Core, pipe: int, page: int, retires: bool) ->
             return False
         if resident:
             follows = is_ordered or (agent == words[_NEW + Access.AGENT] and stamp <= words[_NEW + Access.STAMP])
-            is_stronger = use == role & USE or use & (Role.WRITES | _ATOMIC) == Role.WRITES
+            is_stronger = use == role & USE or use & (Role.WRITES | Role.ANY_ATOMIC) == Role.WRITES
             retired = retires and follows and is_stronger and covers(words, _NEW, old)
         else:
-            kept = finished_write if role & Role.WRITES else finished_read
-            retired = kept != 0 and words[kept + Comb.ROLE] & USE == role & USE and covers(words, kept, old)
-            if not retired and role & Role.WRITES:
-                finished_write = old
-            elif not retired:
-                finished_read = old
+            retired = role & Mark.FINISHED == 0 and has_stand_in(words, old)
+            words[old + Comb.ROLE] |= Mark.FINISHED
         if retired:
             remove(checks, page, previous, old)
         else:
@@ -201,7 +202,7 @@ def _conflict(machine: Machine, core: Core, clock: int, page: int, old: int) -> 
     problem = Problem.UNFLUSHED_STORE if _lacks_only_a_flush(machine, core, clock, old) else Problem.RACE
     role, old_role = words[_NEW + Comb.ROLE], words[old + Comb.ROLE]
     in_gm = region_info(checks, words[_NEW + Comb.REGION], RegionInfo.IS_GM) != 0
-    if in_gm and role & (Role.WRITES | _ATOMIC) == Role.WRITES and old_role & _ATOMIC == 0:
+    if in_gm and role & (Role.WRITES | Role.ANY_ATOMIC) == Role.WRITES and old_role & Role.ANY_ATOMIC == 0:
         if old_role & Role.WRITES and not is_same_core(words, old, _NEW):
             words[old + Comb.ROLE] |= Mark.TWIN
             words[_NEW + Comb.ROLE] |= Mark.TWIN

@@ -42,7 +42,7 @@ def judge_rivals(checks: Checks, core: Core) -> None:
 
 
 def _are_both_stores(words: I64, rival: int) -> bool:
-    is_plain_store = words[rival + _OLD + Comb.ROLE] & (Role.WRITES | 3 * Role.ATOMIC) == Role.WRITES
+    is_plain_store = words[rival + _OLD + Comb.ROLE] & (Role.WRITES | Role.ANY_ATOMIC) == Role.WRITES
     return is_plain_store and overlap(words, rival + _NEW, rival + _OLD)
 
 

@@ -1,5 +1,6 @@
 """The scalar instructions that have a native path. The host runs the record's meaning for any other."""
 
+import ctypes
 from collections.abc import Callable
 
 from backend_sim.decode.symbols import Term, apply
@@ -58,11 +59,20 @@ def _extend(o: Operands) -> Term:
     return apply(Op.SHIFT_ZEROS if o.dtype.is_unsigned else Op.SHIFT_RIGHT, apply(Op.SHIFT_LEFT, o.a, spare), spare)
 
 
+def _call_library(o: Operands) -> "Term | None":
+    try:
+        routine = getattr(ctypes.CDLL(None), o.routine)
+    except (AttributeError, OSError, TypeError):  # not every system has the C library's symbols in the process
+        return None
+    return apply(Op.FCALL, o.a, ctypes.cast(routine, ctypes.c_void_p).value or 0)
+
+
 _OTHERS: dict[str, Callable[[Operands], "Term | None"]] = {
     "sel": lambda o: choose(o.condition, o.a, o.b),
     "cmp": _compare,
     "fcmp": lambda o: _compare(o, Op.FLESS, Op.FLESS_EQUAL, Op.FEQUAL),
     "ext": _extend,
+    "fcall": _call_library,
     "widen": lambda o: (o.a & 0xFFFF) << 16 if o.dtype is DType.BF16 else None,
     "jump": lambda o: 1,
     "branch": _compare,

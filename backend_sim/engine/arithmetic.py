@@ -2,6 +2,7 @@
 
 from backend_sim.engine.codes import Op
 from backend_sim.native.intrinsics import (
+    call_real,
     ceil,
     divide,
     f32_bits,
@@ -94,6 +95,8 @@ def _compute_float(op: int, a: int, b: int) -> int:
             return int(x == y)
         case Op.FSQRT:
             return f32_bits(sqrt(x))
+        case Op.FCALL:
+            return f32_bits(call_real(b, x))
         case Op.FLOOR:
             return f32_bits(floor(x))
         case Op.CEIL:

@@ -17,31 +17,33 @@ class Op:
     FADD, FSUBTRACT, FMULTIPLY, FDIVIDE, FMIN, FMAX, FLESS, FLESS_EQUAL, FEQUAL, FSQRT = range(20, 30)
     FLOOR, CEIL, TRUNCATE, NEAREST, INT_TO_FLOAT, FLOAT_TO_INT = range(30, 36)
     TO_HALF, FROM_HALF, TO_BFLOAT = range(36, 39)
-    SELECT = 39
+    FCALL = 39
+    """d = the C function at address b, of the float a."""
+    SELECT = 40
     """d = a if slot c is not 0, else b."""
-    GUARD = 40
+    GUARD = 41
     """Fault at site d unless a <= slot c <= b."""
-    TICK = 41
+    TICK = 42
     """Count d instructions, the last of them at site a, and c scalar cycles."""
-    BRANCH = 42
+    BRANCH = 43
     """Go to d if a is not 0."""
-    EVENT = 43
+    EVENT = 44
     """Append the c slots from d on to the trace, adding the cycles counted so far to the second."""
-    ISSUE = 44
+    ISSUE = 45
     """Issue the packet at slot d."""
-    LOAD = 45
+    LOAD = 46
     """d = the c bytes at host address a, with their sign if b is not 0."""
-    STORE = 46
+    STORE = 47
     """Write the low c bytes of b at host address a."""
-    HOST = 47
+    HOST = 48
     """Have the host run the scalar instruction at site d."""
-    BREAK = 48
+    BREAK = 49
     """Let the debugger stop before site d, if c is not 0 or it is stepping."""
-    CHECK_ELEMENT = 49
+    CHECK_ELEMENT = 50
     """Check the scalar access whose packet is at slot d. Slot c gets the tag of the bytes that it reads."""
-    JUDGE = 50
+    JUDGE = 51
     """Finish checking a scalar store to GM, now that it has been made."""
-    END = 51
+    END = 52
 
 
 class Status:
@@ -124,6 +126,7 @@ class Role:
     """`SPOILS` marks bytes, among those that it writes, that it leaves undefined."""
     ATOMIC = 8
     """Multiplied by the atomic mode."""
+    ANY_ATOMIC = 3 * ATOMIC
     SKIMS, NEEDS = 32, 64
     """Of a footprint that it skims, only the bytes that it needs go into its result."""
 

@@ -53,6 +53,7 @@ Intrinsics (in `backend_sim.native.intrinsics`)
     address_of(array), load(address, size), load_signed(address, size), store(address, size, value)
     memset(address, byte, count), memcpy(to, source, count): addresses are not checked; ranges may overlap
     call_pointer(function, array, offset): calls `i64 function(i64 *)` on `&array[offset]`
+    call_real(function, x): calls `double function(double)`
 
 Where the modes could differ
     A bad index, a zero divisor, a negative shift, a value too big for its array and an unbound local raise

@@ -253,3 +253,12 @@ def call_pointer(function: int, array: I64, offset: int) -> int:
     if not 0 <= offset <= len(array):
         raise IndexError("the offset lies outside the array")
     return _call(function, address_of(array) + 8 * offset)
+
+
+_real_function_at = functools.lru_cache(maxsize=64)(ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double))
+
+
+@_llvm("%callee = inttoptr i64 %function to ptr", "%result = call double %callee(double %x)")
+def call_real(function: int, x: float) -> float:
+    """Call the C function `double function(double)`."""
+    return _real_function_at(function)(x)

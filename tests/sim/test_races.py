@@ -3,6 +3,9 @@
 import numpy as np
 import pytest
 
+from backend_sim.checks import explain
+from backend_sim.checks.accesses import Access
+
 LOAD, STORE = "copy_gm_ub.f32 a, X, bytes=256", "copy_ub_gm.f32 Y, a, bytes=256"
 FILL, READ = "vdup.f32 a, 1, repeat=1", "vabs.f32 b, a, repeat=1"
 SMALL_MMAD, LARGE_MMAD = (f"mmad.f16 total, left, right, m={m}, n=48, k=16, init=0" for m in (48, 64))
@@ -281,3 +284,17 @@ def test_history_grows_on_demand_and_a_late_race_is_still_found(native_kernel):
         return native_kernel(body, tensors=".tensor Z input u8[80000]").run().hazards
 
     assert hazards(4) == [] and hazards(8) == RACE
+
+
+@pytest.mark.parametrize("step", [0, 4])
+def test_history_does_not_grow_with_the_blocks(native_kernel, monkeypatch, step):
+    """Every block stores to the same two places, or to the next word. The last block also reads the first."""
+    monkeypatch.setattr("backend_sim.checks.races.CROWDED", 0)
+    monkeypatch.setenv("TL_NATIVE", "0")  # native code has the constant compiled in
+    trackers, findings = [], explain.launch_findings
+    monkeypatch.setattr(explain, "launch_findings", lambda *args: trackers.append(args[0]) or findings(*args))
+    body = f"{FILL}\nsync.v.mte3\nmul r0, block_idx, {step}\n"
+    body += "copy_ub_gm.f32 Y[r0], a, bytes=4 # first\n"
+    body += "copy_ub_gm.f32 X[r0], a, bytes=4\nbranch.ne block_idx, 199, end\nld.f32 r1, Y # second\nend:"
+    assert native_kernel(body, blocks=200).run(timing=False).hazards == RACE
+    assert trackers[0].state.accesses.used < 20 * Access.SIZE

@@ -2,11 +2,13 @@
 
 import itertools
 import operator
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import backend_sim.kernels
+from backend_sim import KernelFault
 from backend_sim.decode.emitter import Emitter
 from backend_sim.decode.symbols import bounds_of
 from backend_sim.engine.arithmetic import compute
@@ -15,6 +17,7 @@ from isa_spec.dtypes import DType
 from isa_spec.footprint import Use
 from isa_spec.formula import choose, maximum, minimum
 from isa_spec.instructions import OPCODES
+from isa_spec.listing import Address, Register
 from isa_spec.machine import Arch, Core, Memory, Pipe
 from isa_spec.numerics import bits_float, float_bits
 from isa_spec.printer import format_instruction
@@ -61,6 +64,33 @@ def test_an_instruction_keeps_to_its_declared_footprint(opcode, draw):
         }
         assert changed <= written
         assert all(runs[0][memory][byte] == runs[1][memory][byte] for memory, byte in written)
+
+
+def test_wild_operands_give_a_fault_or_stay_in_bounds(native_kernel, draw):
+    rng, faults = np.random.default_rng(5), 0
+    wild = [*INTS, 32, 512, 4096, 196608 - 32, 2**32, 2**63 - 512, -(2**63) + 512]
+    for opcode in [opcode for opcode in WORK if opcode.forms.get(Arch.A2)]:
+        drawn = fitting(draw, rng, opcode, Arch.A2)
+        plain, names = drawn.instruction(), [f"p{position}" for position in range(len(drawn.values))]
+        operands = [
+            replace(value, register=Register(n), offset=0) if isinstance(value, Address) else Register(n)
+            for n, value in enumerate(plain.operands)
+        ]
+        moves = [f"mov r{n}, {name}" for n, name in enumerate(names)]
+        body = "\n".join([*moves, format_instruction(replace(plain, operands=tuple(operands)))])
+        program = native_kernel(
+            **{opcode.cores[0]: body}, tensors=f".symbol {', '.join(names)}\n.tensor X input u8[64]"
+        )
+        for _ in range(6):
+            values, guarded = list(drawn.values), np.zeros(3 * 4096, np.uint8)
+            values[rng.integers(len(values))] = wild[rng.integers(len(wild))]
+            try:
+                program.run(dict(zip(names, values, strict=True)), X=guarded[4096:8192], timing=False)
+            except KernelFault as fault:
+                faults += 1
+                assert fault.findings[0].kind in ("out-of-bounds", "misaligned", "field-limit")
+            assert not guarded[:4096].any() and not guarded[8192:].any()
+    assert faults > len(WORK)
 
 
 @pytest.mark.parametrize("arch", Arch)
