@@ -25,7 +25,7 @@ from compiler.operations.sync import FENCE
 from compiler.options import Context
 from compiler.passes.sync.author_ids import AuthorIds, Pair, is_authors_flag
 from compiler.passes.sync.order import Link, Tick, at
-from compiler.passes.sync.plan import Plan, plan_block
+from compiler.passes.sync.plan import Plan, plan_block, work_line
 from isa_spec.machine import EVENT_IDS, FRACTAL_ROWS, Memory, Pipe, has_flag
 
 _SELF_ORDERING_FRACTALS = 10  # multiplies into a smaller accumulator need a barrier between them
@@ -146,7 +146,7 @@ class _Stream:
                 drains[link.wait_at] = link.loc
                 continue
             source = graph.block[link.set_at // len(Tick)]
-            sets[link.set_at].append(_flag("set_flag", replace(link, loc=source.loc), event.id()))
+            sets[link.set_at].append(_flag("set_flag", replace(link, loc=work_line(source)), event.id()))
             waits[link.wait_at].append(_flag("wait_flag", link, event.id(link.distance)))
         for link in plan.barriers:
             waits[link.wait_at].append(instr(f"barrier.{link.src}", loc=link.loc))

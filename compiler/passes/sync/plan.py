@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from compiler.analysis.dependence import Dependence, Dependences, drains_all_pipes
 from compiler.analysis.ranges import trip_count
 from compiler.ir.build import constant
-from compiler.ir.nodes import For, Instr, Op
-from compiler.ir.traverse import statements
+from compiler.ir.nodes import For, Instr, Op, Stmt
+from compiler.ir.traverse import blocks_of, buffers_in, statements
 from compiler.operations.sync import FENCE, SET_FLAG, WAIT_FLAG
 from compiler.passes.sync.order import Link, Order, Tick, at
 from isa_spec.listing import Location
@@ -82,6 +82,12 @@ def plan_block(
     return plan
 
 
+def work_line(stmt: Stmt) -> Location | None:
+    """The line of a statement's first work. Sync that stood on a loop's own line would pass for the author's."""
+    working = (inner for inner in statements((stmt,)) if not blocks_of(inner) and buffers_in(inner))
+    return next(working, stmt).loc
+
+
 def _add_flag(plan: Plan, link: Link) -> None:
     plan.flags[link] = 1
     plan.order.links.append(link)
@@ -92,7 +98,7 @@ def _needs(graph: Dependences, must_order: Callable[[Dependence], bool]) -> list
     nearest: dict[tuple[Pipe, Pipe, int], _Need] = {}
     for source, sink, edge in graph.edges():
         if must_order(edge):
-            need = _Need(edge.source.pipe, source, edge.sink.pipe, sink, edge.distance, graph.block[sink].loc)
+            need = _Need(edge.source.pipe, source, edge.sink.pipe, sink, edge.distance, work_line(graph.block[sink]))
             known = nearest.setdefault((need.src, need.dst, sink), need)
             if (need.distance, -need.source) < (known.distance, -known.source):
                 nearest[need.src, need.dst, sink] = need
