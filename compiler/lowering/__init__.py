@@ -1,5 +1,5 @@
 """How each operation becomes instructions. Importing a module here registers its lowerings."""
 
-from compiler.lowering import copies, maps, multiply, reductions
+from compiler.lowering import copies, maps, multiply, printing, rearrange, reductions, sorting, strided, transcendental
 
-__all__ = ["copies", "maps", "multiply", "reductions"]
+__all__ = ["copies", "maps", "multiply", "printing", "rearrange", "reductions", "sorting", "strided", "transcendental"]

@@ -25,7 +25,7 @@ def lower_reduce(b: Builder, op: Op) -> None:
     src, dst, axis = op["src"], op["dst"], constant(op["axis"])
     assert axis is not None
     axis %= len(src.extents)
-    reduction = _Reduction(b, op["how"], src.buffer.dtype)
+    reduction = Reduction(b, op["how"], src.buffer.dtype)
     kept = [extent for number, extent in enumerate(src.extents) if number != axis]
     count = product(kept)
     direct = reduction.dtype is dst.buffer.dtype and not op.flag("accumulate") and is_contiguous(dst)
@@ -57,7 +57,7 @@ def _runs(b: Builder, src: View, axis: int) -> Iterator[tuple[Expr, Expr, Operan
         yield first, shape[-1], operand.moved(*indices).with_strides(operand.strides[-1])
 
 
-class _Reduction:
+class Reduction:
     def __init__(self, b: Builder, how: str, source: DType) -> None:
         self.b, self.how = b, how
         native = source is DType.F16 and how != "add"

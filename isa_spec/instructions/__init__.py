@@ -1,6 +1,31 @@
 """The instruction set: one record per instruction, in a module per unit."""
 
-from isa_spec.instructions import cube, dma, scalar, sync, vector, vector_cross_lane
+from isa_spec.instructions import (
+    cube,
+    dma,
+    printing,
+    scalar,
+    sync,
+    vector,
+    vector_cross_lane,
+    vector_int4,
+    vector_partial_reduce,
+    vector_rearrange,
+    vector_sort,
+)
 from isa_spec.record import OPCODES
 
-__all__ = ["OPCODES", "cube", "dma", "scalar", "sync", "vector", "vector_cross_lane"]
+__all__ = [
+    "OPCODES",
+    "cube",
+    "dma",
+    "printing",
+    "scalar",
+    "sync",
+    "vector",
+    "vector_cross_lane",
+    "vector_int4",
+    "vector_partial_reduce",
+    "vector_rearrange",
+    "vector_sort",
+]

@@ -34,13 +34,16 @@ def _simulate(func, arguments, automatic):
         tilelang.compile(func, pass_configs=AUTOMATIC if automatic else None, checks="error")(*arguments)
 
 
-@pytest.fixture(params=[_interpret, _simulate], ids=["interpreted", "compiled"])
+_RUNNERS = {"interpreted": _interpret, "compiled": _simulate}
+
+
+@pytest.fixture(params=_RUNNERS)
 def run(request):
     """`run(func, *inputs)` gives zeros to the parameters after the inputs, and returns those."""
 
     def run(func, *inputs, automatic=True):
         outputs = [np.zeros(param.dims, param.dtype.numpy) for param in func.kernel.params[len(inputs) :]]
-        request.param(func, [*inputs, *outputs], automatic)
+        _RUNNERS[request.param](func, [*inputs, *outputs], automatic)
         return outputs[0] if len(outputs) == 1 else outputs
 
     return run
@@ -71,6 +74,39 @@ def on_tiles(run):
         return run(main, a, b, c, d)
 
     return on_tiles
+
+
+@pytest.fixture(params=["interpreted", "automatic sync", "manual sync"])
+def in_ub(request):
+    """As `on_tiles` for up to five arrays, and also with nothing but the two flags that an author would write."""
+    automatic = request.param != "manual sync"
+
+    def in_ub(operation, *arrays):
+        a, b, c, d, e = (*arrays, *[np.zeros(8, np.float32)] * (5 - len(arrays)))
+
+        @T.prim_func
+        def main(
+            A: T.Tensor(a.shape, a.dtype),
+            B: T.Tensor(b.shape, b.dtype),
+            C: T.Tensor(c.shape, c.dtype),
+            D: T.Tensor(d.shape, d.dtype),
+            E: T.Tensor(e.shape, e.dtype),
+            Out: T.Tensor(a.shape, a.dtype),
+        ):
+            with T.Kernel(1, is_npu=True) as (cid, vid), T.Scope("V"):
+                tensors = (A, B, C, D, E)[: len(arrays)]
+                tiles = [T.alloc_ub(tensor.shape, tensor.dtype) for tensor in tensors]
+                [T.copy(tensor, tile) for tensor, tile in zip(tensors, tiles, strict=True)]
+                [] if automatic else [T.set_flag("mte2", "v", 0), T.wait_flag("mte2", "v", 0)]
+                operation(*tiles)
+                [] if automatic else [T.set_flag("v", "mte3", 0), T.wait_flag("v", "mte3", 0)]
+                T.copy(tiles[0], Out)
+
+        out = np.zeros_like(a)
+        _RUNNERS.get(request.param, _simulate)(main, [a, b, c, d, e, out], automatic)
+        return out
+
+    return in_ub
 
 
 @pytest.fixture

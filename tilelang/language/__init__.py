@@ -68,6 +68,7 @@ from tilelang.language.functions import (
 from tilelang.language.loops import Parallel, Persistent, Pipelined, grid, loop_break, serial, unroll, vectorized
 from tilelang.language.mainline import atomic_add, clear, cumsum, fill, reduce_absmax, reduce_abssum
 from tilelang.language.matrix import GemmWarpPolicy, gemm, gemm_v0, mma
+from tilelang.language.printing import dump_tensor, printf
 from tilelang.language.program import PrimFunc, dyn, func_attr, macro, prim_func, symbolic
 from tilelang.language.reduce_ascend import reduce_max, reduce_min, reduce_sum
 from tilelang.language.scalars import ScalarType
@@ -90,11 +91,11 @@ __all__ = [
     "Persistent", "Pipelined", "PrimFunc", "Scope", "Select", "Serial", "SharedBuffer", "Tensor", "Then", "abs",
     "alloc_L0A", "alloc_L0B", "alloc_L0C", "alloc_L1", "alloc_fragment", "alloc_global", "alloc_shared", "alloc_ub",
     "alloc_var", "annotate_address", "annotate_layout", "atomic_add", "barrier_all", "bfloat16", "bool", "cast",
-    "ceil", "ceildiv", "clamp", "clear", "copy", "cos", "cumsum", "dyn", "dynamic", "e4m3_float8", "e5m2_float8",
-    "erf", "exp", "exp2", "fill", "float", "float16", "float32", "floor", "floordiv", "floormod", "func_attr",
-    "gemm", "gemm_v0", "grid", "if_then_else", "infinity", "int", "int16", "int32", "int4", "int64", "int8",
-    "isinf", "isnan", "log", "log1p", "log2", "loop_break", "macro", "max", "max_value", "meta_var", "min",
-    "min_value", "mma", "pipe_barrier", "popcount", "pow", "prim_func", "reduce_absmax", "reduce_abssum",
+    "ceil", "ceildiv", "clamp", "clear", "copy", "cos", "cumsum", "dump_tensor", "dyn", "dynamic", "e4m3_float8",
+    "e5m2_float8", "erf", "exp", "exp2", "fill", "float", "float16", "float32", "floor", "floordiv", "floormod",
+    "func_attr", "gemm", "gemm_v0", "grid", "if_then_else", "infinity", "int", "int16", "int32", "int4", "int64",
+    "int8", "isinf", "isnan", "log", "log1p", "log2", "loop_break", "macro", "max", "max_value", "meta_var", "min",
+    "min_value", "mma", "pipe_barrier", "popcount", "pow", "prim_func", "printf", "reduce_absmax", "reduce_abssum",
     "reduce_max", "reduce_min", "reduce_sum", "reinterpret", "reinterpretcast", "reshape", "round", "rsqrt",
     "serial", "set_cross_flag", "set_deq_scale", "set_flag", "shift_left", "shift_right", "sigmoid", "sin", "sqrt",
     "symbolic", "sync_all", "tanh", "tile", "trunc", "truncdiv", "truncmod", "uint16", "uint32", "uint64", "uint8",

@@ -9,6 +9,7 @@ from compiler.ir import build
 from compiler.ir.arithmetic import maximum, minimum
 from compiler.ir.nodes import Expr, Lanes, Load, Map, Stmt, Unplaced, View
 from compiler.operations.sync import BARRIER
+from isa_spec.dtypes import DType
 from isa_spec.machine import Memory
 from tilelang.language.builder import Dialect, Instruction, dialect, portability, require_launch
 from tilelang.language.errors import CompileAssertionError, CompileTypeError
@@ -24,6 +25,9 @@ from tilelang.language.tensors import (
     require_one_dtype,
     size_of,
 )
+
+FLOATS = (DType.F16, DType.F32)
+INDICES = (DType.U32, DType.I32)
 
 
 def ub_region(value: Any, what: str) -> View:
@@ -85,6 +89,12 @@ def require_floats(view: View, operation: str) -> None:
 def require_integers(view: View, operation: str) -> None:
     if view.buffer.dtype.is_float:
         raise CompileTypeError(f"{operation} needs integers, but {view.buffer.name} is {view.buffer.dtype.long_name}")
+
+
+def require_dtype(view: View, what: str, *dtypes: DType) -> None:
+    if view.buffer.dtype not in dtypes:
+        wanted, buffer = " or ".join(dtype.long_name for dtype in dtypes), view.buffer
+        raise CompileTypeError(f"{what} must be {wanted}, but {buffer.storage.name} is {buffer.dtype.long_name}")
 
 
 def limited_count(count: Any, *views: View) -> Expr:
