@@ -28,6 +28,8 @@ class Choices:
     """A cap on the versions of a buffer."""
     pad_rows: bool = True
     """Whether the author's UB buffers may grow so that their rows are aligned."""
+    spill: bool = False
+    """Whether UB buffers may wait in GM between their uses."""
 
 
 @dataclass

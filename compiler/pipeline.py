@@ -23,6 +23,7 @@ from compiler.passes import (
     schedule,
     select,
     simplify,
+    spill,
     split_rows,
     stage,
     tile,
@@ -59,6 +60,7 @@ PIPELINE = (
     Pass("layout", layout.run, "Choose fractal layouts, their copies and aligned rows", "dense rows, plain L0 loads"),
     # Before selection, while it still shows which operations overwrite a whole tile.
     Pass("double-buffer", double_buffer.run, "Give the buffers of pipelined loops versions", "one version of each"),
+    Pass("spill", spill.run, "Keep tiles in GM between their uses, if nothing else makes them fit"),
     Pass("select", select.run, "Choose instructions, within their limits and alignment"),
     Pass("cross-sync", signals.run, "Turn hand-offs and sync_all into cross-core flags"),
     Pass("schedule", schedule.run, "Issue loads as early as their dependences allow", "program order"),
@@ -108,7 +110,10 @@ def _candidates() -> Iterator[Choices]:
     yield replace(best, scratch_bytes=4096, tile_shrink=2)
     yield replace(best, scratch_bytes=1024, tile_shrink=4, pad_rows=False)
     yield replace(best, scratch_bytes=4096, tile_shrink=8, pad_rows=False, most_stages=1)
-    yield replace(best, scratch_bytes=1024, tile_shrink=64, pad_rows=False, most_stages=1)
+    frugal = replace(best, scratch_bytes=1024, tile_shrink=64, pad_rows=False, most_stages=1)
+    yield frugal
+    yield replace(frugal, spill=True)
+    yield replace(frugal, scratch_bytes=256, spill=True)
 
 
 def _check_disabled(names: frozenset[str]) -> None:
