@@ -8,6 +8,7 @@ from backend_sim.kernels.frame import Frame, kernel
 from backend_sim.kernels.sweeps import MASK_WORD, Chunk, for_each_chunk, lane_address, lanes_in_use, mask_word
 from isa_spec.footprint import Lanes
 from isa_spec.instructions.vector_cross_lane import REDUCTIONS
+from isa_spec.instructions.vector_rearrange import BLOCKS
 from isa_spec.machine import BLOCK
 
 
@@ -24,20 +25,24 @@ def _whole_repeat(frame: Frame, source: Lanes, repeat: Value, filler: float) -> 
     return concatenate(words).choose(decode(concatenate(blocks), source.dtype), filler)
 
 
-def _reduce_repeats(name: str, frame: Frame) -> None:
-    source, dtype = frame.lanes()["a"], frame.o.dtype
-    ((repeats, stride),) = frame.strided("dst").loops
+def _reduce_repeats(name: str, results: int, frame: Frame) -> None:
+    """Reduce each repeat pairwise until `results` are left, and store those that the footprint holds."""
+    source, dtype, target = frame.lanes()["a"], frame.o.dtype, frame.strided("dst")
+    ((repeats, stride),) = target.loops
+    staged = frame.code.local(results * dtype.size)
     with frame.code.loop(repeats) as repeat:
         values = _whole_repeat(frame, source, repeat, filler=REDUCTIONS[name][1])
-        while (lanes := values.lanes or 1) > 1:
+        while (lanes := values.lanes or 1) > results:
             values = COMBINE[name](values.shuffle(range(0, lanes, 2)), values.shuffle(range(1, lanes, 2)))
             if name == "add":
                 values = rounded_to(values, dtype)
-        frame.code.store(frame.address("dst") + repeat * stride, encode(values, dtype))
+        frame.code.store(staged, encode(values, dtype))
+        frame.code.copy(frame.address("dst") + repeat * stride, staged, target.run)
 
 
 for _name in COMBINE:
-    kernel(f"vc{_name}")(partial(_reduce_repeats, _name))
+    kernel(f"vc{_name}")(partial(_reduce_repeats, _name, 1))
+    kernel(f"vcg{_name}")(partial(_reduce_repeats, _name, BLOCKS))
 
 
 @kernel("vbrcb")

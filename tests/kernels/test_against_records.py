@@ -26,6 +26,7 @@ SPECIAL_FLOATS = [0.0, -0.0, np.inf, -np.inf, np.nan, 0.5, -0.5, 1.5, 2.5, -2.5,
 SPECIAL_FLOATS += [1e-40, -1e-45, 6e-8, 2**-25, 1 + 2**-11, 1 + 2**-8, 3.4e38, 127.5, -128.5, 32767.5, 88.7, -100]
 MOST = {"bytes": 300, "cols": 90, "rows": 20, "m": 40, "n": 50, "k": 70, "left_pad": 32, "right_pad": 32}
 MOST |= {"table_bytes": 700, "src_pitch": 100, "col_stride": 120, "dst_pitch": 200, "src_gap": 9}
+MOST |= {"lanes": 200, "room": 300, "dst_stride": 20, "dst_row": 40} | {f"{name}_records": 40 for name in "abcd"}
 
 
 def repeats_other_cases(mnemonic, form):
@@ -126,7 +127,7 @@ def lay_out(rng, run):
 def without_nan_payloads(memory, run):
     target, o = run.footprints[0], run.operands
     dtype = getattr(o, "to", getattr(o, "dtype", DType.U8))
-    makes_no_nan = run.opcode.mnemonic in ("copy_gm_ub", "nd2nz", "vcmp", "vcmps", "mmad")
+    makes_no_nan = run.opcode.mnemonic in ("copy_gm_ub", "nd2nz", "vcmp", "vcmps", "mmad", "vsort32", "vmerge")
     if not dtype.is_float or makes_no_nan or (run.opcode.mnemonic == "copy_ub_gm" and not o.atomic):
         return memory
     memory = memory.copy()
