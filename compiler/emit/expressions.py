@@ -154,6 +154,8 @@ class ScalarCode:
         operands = [self.value(arg) for arg in args]
         if function in COMPARISONS:
             return self.compute("fcmp" if args[0].type.is_float else "cmp", (function,), *operands)
+        if function == "pow" and not dtype.is_float:
+            return self._wrapped(self._integer_power(*operands), dtype)
         if function == "popcount":
             return self.compute("popcount", (), self._wrapped(operands[0], dtype.raw))
         if dtype.is_float and (function in _FLOAT or function in _ROUNDINGS or function in LIBRARY):
@@ -170,6 +172,18 @@ class ScalarCode:
             return self._wrapped(self.compute(mnemonic, (), *operands), dtype, Call(function, args, DType.I64))
         what = function.replace("convert_", "a conversion that rounds by ")
         raise CompileError(f"the chip cannot do {what} from {args[0].type.long_name} to {dtype.long_name}", self.loc)
+
+    def _integer_power(self, base: Value, exponent: Value) -> Value:
+        """By squaring. With a negative exponent, only 1 and -1 give anything but 0."""
+        is_unit = self.compute("cmp", ("eq",), self.compute("max", (), base, self.compute("sub", (), 0, base)), 1)
+        result = self.compute("or", (), self.compute("cmp", ("ge",), exponent, 0), is_unit)
+        square, bits, top = self.compute("mov", (), base), self.compute("mov", (), exponent), self.label("power")
+        self.body.append(top)
+        self.add("mul", (), result, result, self.compute("sel", (), self.compute("and", (), bits, 1), square, 1))
+        self.add("mul", (), square, square, square)
+        self.add("shru", (), bits, bits, 1)
+        self.add("branch", ("ne",), bits, 0, top)
+        return result
 
     def _cast(self, source: Expr, dtype: DType) -> Value:
         own, word = source.type, self.value(source)

@@ -22,6 +22,13 @@ def _truncdiv(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.trunc(a / b) if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 
 
+def _power(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Integers wrap, and with a negative exponent are cut towards zero."""
+    if a.dtype.kind == "f":
+        return a.astype(np.float64) ** b
+    return np.where((b < 0) & (np.abs(a) != 1), 0, a ** np.abs(b))
+
+
 CONVERSIONS = {f"convert_{rounding}": rounding for rounding in Rounding}
 """The vector unit's conversions. Unlike `cast` they saturate, and int32 to float16 applies the core's scale."""
 
@@ -53,7 +60,7 @@ FUNCTIONS: dict[str, Function] = {
     "rsqrt": Function(1, lambda a: 1 / np.sqrt(a)),
     "reciprocal": Function(1, np.reciprocal),
     "sigmoid": Function(1, lambda a: 1 / (1 + LIBRARY["exp"](-a))),
-    "pow": Function(2, lambda a, b: a.astype(np.float64) ** b),  # floats only
+    "pow": Function(2, _power),
     "floor": Function(1, np.floor),
     "ceil": Function(1, np.ceil),
     "round": Function(1, np.rint),

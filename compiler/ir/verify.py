@@ -48,7 +48,7 @@ from isa_spec.machine import Core, Memory
 from isa_spec.record import Effect, Kind
 from isa_spec.spelling import kind_in
 
-_FLOATS_ONLY = frozenset({*LIBRARY, "div", "pow", "sqrt", "rsqrt", "reciprocal", "sigmoid"})
+_FLOATS_ONLY = frozenset({*LIBRARY, "div", "sqrt", "rsqrt", "reciprocal", "sigmoid"})
 _INTEGERS_ONLY = frozenset({"and", "or", "xor", "not", "shl", "shr", "popcount"})
 _REMEMBERED = 1 << 14
 

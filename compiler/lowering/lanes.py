@@ -174,7 +174,9 @@ class _Vectorised:
         per_repeat = min(REPEAT // self.widest, FULL_MASK)
         by_columns = self._can_repeat_rows() and -(-row_lanes // per_repeat) <= b.greatest(rows)
         most_rows = _MOST_ROWS if roomy or not by_columns else max(b.scratch_bytes // REPEAT // 16 * 16, 16)
-        if not by_columns and not any(place.strides[1] == 0 for place in self.places):
+        if any(place.strides[1] == 0 for place in self.places):
+            most_rows = min(most_rows, max(b.scratch_bytes // BLOCK, 16))  # a column takes a block for each row
+        elif not by_columns:
             most_rows = max(b.greatest(rows), 1)
         for row, height in b.chunks(rows, min(most_rows, _MOST_ROWS) if by_columns else most_rows):
             band = {place: self._band(place, row, height) for place in self.places}

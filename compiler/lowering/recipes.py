@@ -166,10 +166,18 @@ def _rewrite(value: Call, arch: Arch) -> Expr:
     elif function in COMPARISONS and dtype is I32:
         result = _compare_integers(function, *args)
     else:
-        result = RECIPES[function](*args) if function in RECIPES and dtype in (F32, I16, I32) else None
+        result = (
+            RECIPES[function](*args)
+            if function in RECIPES and (dtype is F32 or _has_integer_recipe(function, dtype))
+            else None
+        )
     if result is None:
         raise NotVector
     return result
+
+
+def _has_integer_recipe(function: str, dtype: DType) -> bool:
+    return dtype in (I16, I32) and function != "pow"
 
 
 def _wider(dtype: DType, function: str) -> DType | None:

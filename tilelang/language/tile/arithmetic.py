@@ -37,11 +37,14 @@ def _named(function: Any, name: str, doc: str) -> Callable[..., Instruction]:
     return function
 
 
-def _binary(name: str, function: str, check: _Check | None = None) -> Callable[..., Instruction]:
+def _binary(
+    name: str, function: str, check: _Check | None = None, on_integers: str | None = None
+) -> Callable[..., Instruction]:
     def operation(dst: Any, src0: Any, src1: Any) -> Instruction:
         target = _target(dst, name, check)
         left, right = Lanes(matching(target, src0, "src0")), second_operand(target, src1, "src1")
-        return Instruction(*element_barrier(src1), element_wise(target, partial(build.call, function), left, right))
+        compute = partial(build.call, on_integers if on_integers and target.buffer.dtype.is_int else function)
+        return Instruction(*element_barrier(src1), element_wise(target, compute, left, right))
 
     return _named(operation, name, f"`dst = {function}(src0, src1)`, where `src1` is a region, a scalar or an element.")
 
@@ -65,10 +68,10 @@ def _with_scalar(function: str, scalar: Any) -> Callable[[Expr], Expr]:
 add = _binary("add", "add")
 sub = _binary("sub", "sub")
 mul = _binary("mul", "mul")
-div = _binary("div", "div", require_floats)
+div = _binary("div", "div", on_integers="truncdiv")
 max = _binary("max", "max")
 min = _binary("min", "min")
-pow = _binary("pow", "pow", require_floats)
+pow = _binary("pow", "pow")
 bitwise_and = _binary("bitwise_and", "and", require_integers)
 bitwise_or = _binary("bitwise_or", "or", require_integers)
 bitwise_xor = _binary("bitwise_xor", "xor", require_integers)
