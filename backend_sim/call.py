@@ -3,7 +3,7 @@
 import math
 import random
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from itertools import cycle
 
 import numpy as np
@@ -60,7 +60,7 @@ class Call:
             self._add(explain.surplus_syncs(self._tracker, self._executable))
         return traces
 
-    def _add(self, findings: Iterator[Finding]) -> None:
+    def _add(self, findings: Iterable[Finding]) -> None:
         if self._options.checks:
             self.findings += (finding for finding in findings if finding not in self.findings)
 
@@ -142,8 +142,9 @@ class Call:
     def _scalar(self, grid: Grid, site: Site) -> Finding | None:
         core = grid.current
         execution = core.about_to_run(site)
-        if site.effect is Effect.REQUIRE:
-            self._add(iter([Finding.of(FindingKind.PORTABILITY, execution.o.message, site.location)]))
+        if site.only_warns:
+            self._add([Finding.of(FindingKind.PORTABILITY, execution.o.message, site.location)])
+            core.write(site, 1)
             return None
         result = site.instruction.opcode.meaning(execution.o, *core.views(execution))
         core.write(site.result or OUTCOME, int(result or 0))

@@ -31,7 +31,7 @@ class Strided:
     dtype: DType | None = None
     """Of its elements, if the instruction does arithmetic on them."""
     discards_old: Number = 0
-    """For an UPDATE: whether this execution only writes."""
+    """For an UPDATE: whether nothing that this execution writes depends on what was there."""
 
     @property
     def span(self) -> Number:

@@ -137,47 +137,62 @@ def _absorb_neighbours(checks: Checks, page: int) -> None:
     words[_NEW + Comb.RUN] = words[_NEW + Comb.STRIDE] = end - start
 
 
-def _visit(machine: Machine, core: Core, pipe: int, page: int, retires: bool) -> bool:
+def _visit(machine: Machine, core: Core, pipe: int, page: int, is_kept: bool) -> bool:
     """Compare the new access with a page's list, retiring those that it or another stands in for."""
     checks = machine.checks
     if checks.accesses.lacks(Access.SIZE):
         return False
-    words, clock = checks.accesses.words, pipe * checks.width
-    start, end, use = words[_NEW + Comb.START], end_of(words, _NEW), words[_NEW + Comb.ROLE] & USE
     if checks.accesses.used > CROWDED:
         join_finished(machine, page)
+    words = checks.accesses.words
+    start, end = words[_NEW + Comb.START], end_of(words, _NEW)
     previous, old = 0, checks.pages[page]
     while old != 0:
-        following, role = words[old + Access.NEXT], words[old + Comb.ROLE]
-        if words[old + Comb.START] >= end or end_of(words, old) <= start or role & Mark.CACHED:
-            previous, old = old, following
-            continue
-        agent, stamp = words[old + Access.AGENT], words[old + Access.STAMP]
-        resident = is_resident(machine, words, old)
-        conflicts = (role | use) & Role.WRITES != 0 and (
-            use & Role.ANY_ATOMIC == 0 or use & Role.ANY_ATOMIC != role & Role.ANY_ATOMIC
-        )
-        is_ordered = resident and _needs_no_sync(words, old)
-        if resident and not is_ordered and stamp <= core.clocks[clock + agent]:
-            is_ordered = True
-            if conflicts and checks.doubtful.used > 0 and overlap(words, _NEW, old):
-                observer = pipe if is_same_core(words, old, _NEW) else surplus.ANOTHER_CORE
-                surplus.credit(checks, machine.cores[core_of(words, old)], observer, agent % AGENTS_PER_CORE, stamp)
-        if conflicts and not is_ordered and not _conflict(machine, core, clock, page, old):
-            return False
-        if resident:
-            follows = is_ordered or (agent == words[_NEW + Access.AGENT] and stamp <= words[_NEW + Access.STAMP])
-            is_stronger = use == role & USE or use & (Role.WRITES | Role.ANY_ATOMIC) == Role.WRITES
-            retired = retires and follows and is_stronger and covers(words, _NEW, old)
-        else:
-            retired = role & Mark.FINISHED == 0 and has_stand_in(words, old)
-            words[old + Comb.ROLE] |= Mark.FINISHED
+        following, role, retired = words[old + Access.NEXT], words[old + Comb.ROLE], False
+        if words[old + Comb.START] < end and start < end_of(words, old) and role & Mark.CACHED == 0:
+            resident, conflicts = is_resident(machine, words, old), _roles_conflict(words[_NEW + Comb.ROLE], role)
+            is_ordered = resident and _is_ordered(machine, core, pipe, old, conflicts)
+            if conflicts and not is_ordered and not _conflict(machine, core, pipe * checks.width, page, old):
+                return False
+            if resident:
+                retired = is_kept and _supersedes(words, old, is_ordered)
+            elif role & Mark.FINISHED == 0:
+                retired = has_stand_in(words, old)
+                words[old + Comb.ROLE] |= Mark.FINISHED
         if retired:
             remove(checks, page, previous, old)
         else:
             previous = old
         old = following
     return True
+
+
+def _roles_conflict(a: int, b: int) -> bool:
+    commute = a & Role.ANY_ATOMIC != 0 and a & Role.ANY_ATOMIC == b & Role.ANY_ATOMIC
+    return (a | b) & Role.WRITES != 0 and not commute
+
+
+def _is_ordered(machine: Machine, core: Core, pipe: int, old: int, conflicts: bool) -> bool:
+    """Whether an access of a resident block is before the new one. If that matters, what ordered them gets credit."""
+    checks = machine.checks
+    words = checks.accesses.words
+    if _needs_no_sync(words, old):
+        return True
+    agent, stamp = words[old + Access.AGENT], words[old + Access.STAMP]
+    if stamp > core.clocks[pipe * checks.width + agent]:
+        return False
+    if conflicts and checks.doubtful.used > 0 and overlap(words, _NEW, old):
+        observer = pipe if is_same_core(words, old, _NEW) else surplus.ANOTHER_CORE
+        surplus.credit(checks, machine.cores[core_of(words, old)], observer, agent % AGENTS_PER_CORE, stamp)
+    return True
+
+
+def _supersedes(words: I64, old: int, is_ordered: bool) -> bool:
+    """Whether anything later that raced with an old access would race with the new one too."""
+    use, same_agent = words[_NEW + Comb.ROLE] & USE, words[old + Access.AGENT] == words[_NEW + Access.AGENT]
+    follows = is_ordered or (same_agent and words[old + Access.STAMP] <= words[_NEW + Access.STAMP])
+    is_stronger = use == words[old + Comb.ROLE] & USE or use & (Role.WRITES | Role.ANY_ATOMIC) == Role.WRITES
+    return follows and is_stronger and covers(words, _NEW, old)
 
 
 def _needs_no_sync(words: I64, old: int) -> bool:

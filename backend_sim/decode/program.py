@@ -15,7 +15,6 @@ from backend_sim.decode.slicing import is_data
 from backend_sim.decode.symbols import MOST, Bounds, Symbol, Term
 from backend_sim.decode.tagging import tag_carriers
 from backend_sim.engine.codes import Flows, Op, Packet
-from backend_sim.findings import FindingKind
 from backend_sim.kernels import native_kernel
 from backend_sim.native.intrinsics import wrap
 from backend_sim.trace import Probe
@@ -149,8 +148,8 @@ class _Decoder:
         self._record(site, o)
         if site.effect is Effect.JUMP:
             return self._outcome(site, o)
-        if site.effect is Effect.REQUIRE and o.fault == FindingKind.PORTABILITY:
-            skip = out.emit(Op.BRANCH, a=self._outcome(site, o))
+        if site.only_warns:
+            skip = out.emit(Op.BRANCH, a=self._outcome(site, o) | out.read(site))  # the host sets it once it has warned
             out.emit(Op.HOST, site.number)
             out.code[skip] = len(out.code)
         elif site.effect is Effect.REQUIRE:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from backend_sim.decode.symbols import leaf
 from backend_sim.engine.codes import Action
+from backend_sim.findings import FindingKind
 from backend_sim.native.intrinsics import wrap
 from isa_spec.footprint import Footprint, Use
 from isa_spec.listing import Address, Buffer, Function, Instruction, Label, Listing, Location, Register, Tensor, Value
@@ -133,6 +134,11 @@ class Site:
     @property
     def enables_atomics(self) -> bool:
         return self.effect is Effect.STATE and self.instruction.opcode.meaning(self.unbound()).get("atomic", 0) != 0
+
+    @property
+    def only_warns(self) -> bool:
+        """Whether it is a requirement that the run outlives."""
+        return self.effect is Effect.REQUIRE and FindingKind.PORTABILITY in self.instruction.form
 
     def __str__(self) -> str:
         return f"{self.name} at {self.location}" if self.location else f"{self.name} in {self.function.name}"

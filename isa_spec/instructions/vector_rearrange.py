@@ -54,7 +54,7 @@ def vpick(o: Operands, dst: np.ndarray, a: np.ndarray) -> None:
 def _compress_footprints(o: Operands) -> list[Strided]:
     blocks = ceil_div(o.lanes * o.dtype.size, BLOCK)
     return [
-        Strided("dst", Use.UPDATE, o.room * o.dtype.size),
+        Strided("dst", Use.UPDATE, o.room * o.dtype.size, discards_old=1),
         Strided("a", Use.READ, BLOCK, ((o.repeat, o.a_rep * BLOCK), (blocks, o.a_blk * BLOCK))),
         Strided("bits", Use.READ, ceil_div(o.lanes, 8), ((o.repeat, o.bits_rep * BLOCK),)),
     ]

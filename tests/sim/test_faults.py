@@ -42,6 +42,12 @@ def test_a_bad_operand_is_a_finding_at_its_line(kernel, instruction, good, bad, 
     program.run({"n": good}, checks=False)
 
 
+def test_a_portability_requirement_warns_once_and_the_run_goes_on(kernel):
+    run = kernel('require.portability block_idx, "narrow rows"\nst.f32 Y, 0', blocks=1, vector_cores=2).run()
+    assert [(each.kind, each.message) for each in run.result.findings] == [("portability", "narrow rows")]
+    assert run["Y"][0] == 0 and kernel('require.portability 1, "narrow rows"').run().kinds == []
+
+
 def test_an_empty_access_may_have_any_address(kernel):
     assert kernel("mov r0, -77\ncopy_gm_ub.f32 a[r0], X[r0], bytes=r1\nvabs.f32 a[r0], b, repeat=0").run().kinds == []
 

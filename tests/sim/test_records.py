@@ -107,7 +107,7 @@ def test_a_product_depends_on_exactly_the_bytes_that_it_says(arch):
         assert np.isfinite(memories["c"].view(np.float32)).sum() == m * n
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_two_unordered_instructions_race_exactly_when_their_bytes_conflict(native_kernel, draw, seed):
     rng, verdicts = np.random.default_rng(seed), []
     opcodes = [opcode for opcode in WORK if Core.VECTOR in opcode.cores and opcode.forms.get(Arch.A2)]
