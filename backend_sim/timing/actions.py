@@ -11,6 +11,7 @@ from backend_sim.timing.ticks import ticks, ticks_of
 from isa_spec.dtypes import DType
 from isa_spec.footprint import Footprint, Lanes, Strided, Use
 from isa_spec.formula import Number, minimum
+from isa_spec.instructions.dma import L2_BYPASS
 from isa_spec.listing import Address, Function, Instruction, Listing, Tensor
 from isa_spec.machine import EVENT_IDS, Memory, Pipe
 from isa_spec.platform import Platform
@@ -43,7 +44,7 @@ class Step(IntEnum):
 # The columns of an event. Work of every kind starts with its amount, and synchronisation with its id.
 AMOUNT = 0
 ID, MODE = range(2)
-ATOMIC, ADDRESS, RUN, ROWS, ROW_STRIDE, PLANES, PLANE_STRIDE = range(1, 8)
+ATOMIC, ADDRESS, RUN, ROWS, ROW_STRIDE, PLANES, PLANE_STRIDE, BYPASS = range(1, 9)
 REPEATS, LANES, FIRST_OPERAND = range(1, 4)
 OPERAND_ADDRESS, OPERAND_BLK, OPERAND_REP = range(3)
 OPERAND_COLUMNS = 3
@@ -120,6 +121,7 @@ class Actions:
             assert isinstance(gm, Strided)
             planes, rows = ((1, 0), (1, 0), *gm.loops)[-2:]
             columns += [o.atomic if action.writes else 0, getattr(o, gm.operand) + gm.offset, gm.run, *rows, *planes]
+            columns.append(getattr(o, L2_BYPASS.name, 0))
         elif action.step == Step.VECTOR:
             operands = _lanes(opcode.footprints(o))
             sweep = operands[0].sweep
@@ -160,7 +162,7 @@ class Actions:
             if len(in_gm) > 1 or not isinstance(gm, Strided) or len(gm.loops) > 2:
                 raise NotImplementedError(f"{opcode.mnemonic}: timing takes one GM footprint, of at most two loops")
             action.step = Step.TRANSFER if action.step == Step.WORK else action.step
-            action.columns = PLANE_STRIDE + 1
+            action.columns = BYPASS + 1
             action.tensor, action.writes = self._tensor_numbers[bases[gm.operand]], Use.WRITE in gm.use
         elif operands := _lanes(footprints):
             action.step, action.lane_bits, action.uses = Step.VECTOR, zeros(len(operands)), zeros(len(operands))

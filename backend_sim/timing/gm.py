@@ -6,9 +6,20 @@ turn at L2 and at HBM, so their bandwidth is shared among the cores that are mov
 
 from backend_sim.native import I64, Record
 from backend_sim.native.intrinsics import popcount
-from backend_sim.timing.actions import ADDRESS, AMOUNT, ATOMIC, PLANE_STRIDE, PLANES, ROW_STRIDE, ROWS, RUN, Action
+from backend_sim.timing.actions import (
+    ADDRESS,
+    AMOUNT,
+    ATOMIC,
+    BYPASS,
+    PLANE_STRIDE,
+    PLANES,
+    ROW_STRIDE,
+    ROWS,
+    RUN,
+    Action,
+)
 from backend_sim.timing.hbm import Hbm, advance, fetch, write_back
-from backend_sim.timing.l2 import L2, PAGE_SECTORS, PAGE_SHIFT, evict, sector_mask, take_turn, use
+from backend_sim.timing.l2 import L2, PAGE_SECTORS, PAGE_SHIFT, evict, present, sector_mask, take_turn, use
 from backend_sim.timing.ticks import ticks, ticks_of
 from isa_spec.machine import BLOCK
 from isa_spec.platform import Platform
@@ -30,6 +41,8 @@ class Transfer(Record):
     writes: bool
     updates: bool
     """It needs the old contents of all that it writes."""
+    bypasses: bool
+    """It allocates nothing in L2."""
     fills_l1: bool
     per_byte: int
     miss_per_byte: int
@@ -107,6 +120,7 @@ def begin(memory: GlobalMemory, transfer: Transfer, action: Action, values: I64,
     transfer.writes = action.writes
     transfer.fills_l1 = action.uses_l1
     transfer.updates = values[ATOMIC] != 0
+    transfer.bypasses = values[BYPASS] != 0
     transfer.per_byte = (values[AMOUNT] * action.per_unit + transfer.left - 1) // transfer.left
     transfer.miss_per_byte = (values[AMOUNT] * action.miss_per_unit + transfer.left - 1) // transfer.left
     transfer.request = action.request
@@ -193,7 +207,12 @@ def _step(transfer: Transfer, offset: int) -> None:
 
 def _visit(memory: GlobalMemory, transfer: Transfer, page: int, wanted: int, partial: int) -> int:
     """Use sectors of one page, and return how many come from HBM. One that is wholly overwritten does not."""
-    absent = use(memory.l2, page, wanted, wanted if transfer.writes else 0)
+    kept = wanted & present(memory.l2, page) if transfer.bypasses else wanted
+    absent = wanted & ~kept
+    if transfer.writes:
+        write_back(memory.hbm, popcount(absent), transfer.now)
+    if kept != 0:
+        absent |= use(memory.l2, page, kept, kept if transfer.writes else 0)
     needs_data = transfer.updates or not transfer.writes
     fetched = popcount(absent if needs_data else absent & partial)
     ready = transfer.now

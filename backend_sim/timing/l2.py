@@ -43,6 +43,12 @@ def sector_mask(first: int, last: int) -> int:
     return ((2 << (min(last, first | (PAGE_SECTORS - 1)) - first)) - 1) << (first & (PAGE_SECTORS - 1))
 
 
+def present(l2: L2, page: int) -> int:
+    """The sectors of a page that are resident."""
+    at = page * _PAGE_WORDS
+    return l2.pages[at + _VALID] if l2.pages[at + _GENERATION] >= l2.oldest else 0
+
+
 def use(l2: L2, page: int, sectors: int, written: int) -> int:
     """Make `sectors` of a page resident and recent, and `written` dirty. Returns those that were absent."""
     at = page * _PAGE_WORDS

@@ -52,7 +52,14 @@ def load_l1(b: Builder, op: Op) -> None:
             pitch = ZERO if height == ONE else matrix.rows.gm_stride
             src = transfer.gm_address(matrix.gm_offset + col)
             b.instr(
-                f"nd2nz.{buffer.dtype}", dst, src, rows=height, cols=cols, src_pitch=pitch, col_stride=buffer.matrix[0]
+                f"nd2nz.{buffer.dtype}",
+                dst,
+                src,
+                rows=height,
+                cols=cols,
+                src_pitch=pitch,
+                col_stride=buffer.matrix[0],
+                l2_bypass=int(op.flag("l2_bypass")),
             )
 
 
@@ -98,6 +105,7 @@ def store_l0c(b: Builder, op: Op) -> None:
                 src_stride=buffer.matrix[0],
                 dst_pitch=matrix.rows.gm_stride,
                 relu=int(op.flag("relu")),
+                l2_bypass=int(op.flag("l2_bypass")),
             )
 
 

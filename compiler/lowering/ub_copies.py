@@ -33,7 +33,7 @@ def load_ub(b: Builder, op: Op) -> None:
         with b.when(short), b.alone(always=short != TRUE):  # so that full tiles need no flag from V
             b.emit(Map(tile, pad))
     for matrix in transfer.matrices():
-        _Rows(b, transfer, matrix).load(pad if short != FALSE else None)
+        _Rows(b, transfer, matrix, op.flag("l2_bypass")).load(pad if short != FALSE else None)
 
 
 def store_ub(b: Builder, op: Op) -> None:
@@ -41,7 +41,7 @@ def store_ub(b: Builder, op: Op) -> None:
     if _needs_packing(transfer):
         return _through_packed(b, op, "src")
     for matrix in transfer.matrices():
-        _Rows(b, transfer, matrix).store()
+        _Rows(b, transfer, matrix, op.flag("l2_bypass")).store()
 
 
 def _needs_packing(transfer: Transfer) -> bool:
@@ -79,8 +79,8 @@ def _is_end_shared(b: Builder, tile: Buffer) -> bool:
 class _Rows:
     """One matrix of a transfer, as bursts."""
 
-    def __init__(self, b: Builder, transfer: Transfer, matrix: Matrix) -> None:
-        self.b, self.transfer, self.matrix = b, transfer, matrix
+    def __init__(self, b: Builder, transfer: Transfer, matrix: Matrix, l2_bypass: bool) -> None:
+        self.b, self.transfer, self.matrix, self.l2_bypass = b, transfer, matrix, l2_bypass
         buffer, rows = transfer.tile.buffer, matrix.rows
         self.dtype = buffer.dtype
         pitch = static_strides(buffer)[rows.tile_axis] * rows.tile_step
@@ -153,7 +153,7 @@ class _Rows:
         far = constant(self.gm_pitch) is not None and b.greatest(self._bytes(self.gm_pitch)) > _MOST_GAP
         for row, bursts in b.chunks(rows, 1 if far else _MOST_BURSTS):
             gm: Address = self.transfer.gm_address(gm_offset + row * self.gm_pitch)
-            fields = {"bursts": bursts, "bytes": length}
+            fields = {"bursts": bursts, "bytes": length, "l2_bypass": expr(int(self.l2_bypass))}
             if b.greatest(bursts) > 1:
                 gm_gap = self._bytes(self.gm_pitch) - length
                 ub_gap = tile.strides[0] * tile.dtype.size // BLOCK - ceil_div(length, BLOCK)

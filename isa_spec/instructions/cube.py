@@ -12,7 +12,7 @@ import numpy as np
 from isa_spec.dtypes import DType
 from isa_spec.footprint import Strided, Use
 from isa_spec.formula import Number, ceil_div, choose, round_up
-from isa_spec.instructions.dma import write_gm
+from isa_spec.instructions.dma import L2_BYPASS, write_gm
 from isa_spec.machine import BLOCK, FRACTAL, FRACTAL_ROWS, Arch, Core, Memory, Pipe
 from isa_spec.numerics import greater
 from isa_spec.record import Cost, Kind, Operand, Operands, address, count, forms, instruction
@@ -257,6 +257,7 @@ def _fixpipe_spread(o: Operands, dst: np.ndarray, src: np.ndarray) -> None:
     count("src_stride", 65535),
     count("dst_pitch", (1 << 32) - 1),
     Operand("relu", Kind.INT, named=True, default=0, limits=(0, 1)),
+    L2_BYPASS,
     pipe=Pipe.FIX,
     cores=_CUBE,
     suffixes=("dtype", "to"),

@@ -15,6 +15,8 @@ ATOMIC_DTYPES = (DType.I8, DType.I16, DType.I32, DType.F16, DType.BF16, DType.F3
 _WHOLE_BYTES = forms(dtype for dtype in DType if dtype is not DType.I4)
 _BURSTS = count("bursts", 4095, default=1)
 _LENGTH = count("bytes", (1 << 21) - 1)
+L2_BYPASS = count("l2_bypass", 1, default=0)
+"""Every transfer to or from GM has it. With 1, what is not yet in L2 is not allocated there. It changes no value."""
 
 
 def write_gm(o: Operands, dst: np.ndarray, values: np.ndarray, dtype: DType) -> None:
@@ -57,6 +59,7 @@ def _filler(o: Operands) -> list[Strided]:
     count("left_pad", BLOCK, default=0),
     count("right_pad", BLOCK, default=0),
     Operand("pad_bits", Kind.INT, named=True, default=0),
+    L2_BYPASS,
     pipe=Pipe.MTE2,
     cores=(Core.VECTOR,),
     suffixes=("dtype",),
@@ -71,6 +74,7 @@ def copy_gm_ub(o: Operands, dst: np.ndarray, src: np.ndarray) -> None:
 
     `src_gap` and the pads are in bytes. With a pad, every byte that is not data comes from the element
     `pad_bits`. Without one, the rest of a burst's last block is undefined: it repeats the first element.
+    With `l2_bypass=1`, this and every other transfer to or from GM allocates nothing in L2.
     """
     size, width = o.dtype.size, dst.shape[1]
     if o.left_pad or o.right_pad:
@@ -89,6 +93,7 @@ def copy_gm_ub(o: Operands, dst: np.ndarray, src: np.ndarray) -> None:
     _LENGTH,
     count("src_gap", 65535, default=0),
     count("dst_gap", (1 << 32) - 1, default=0),
+    L2_BYPASS,
     pipe=Pipe.MTE3,
     cores=(Core.VECTOR,),
     suffixes=("dtype",),
@@ -166,6 +171,7 @@ def _nd2nz(o: Operands) -> list[Strided]:
     count("cols", 65535),
     count("src_pitch", 65535),
     count("col_stride", 16384, least=1),
+    L2_BYPASS,
     pipe=Pipe.MTE2,
     cores=(Core.CUBE,),
     suffixes=("dtype",),

@@ -84,6 +84,25 @@ def test_rereading_hits_only_within_capacity(timed):
     assert timed(f"{read(1088)} | {read(1088, 'again')}").l2_hit_rate == 0
 
 
+def test_a_bypassing_read_allocates_nothing_but_hits_what_is_there(timed):
+    bypassing = sweep("copy_gm_ub.f16 ub[0], X[r0], bytes=65536, l2_bypass=1", 128, "past")
+    assert timed(f"{bypassing} | {read(128)}").hbm_bytes == 256 * KB
+    assert timed(f"{read(64)} | {bypassing}").hbm_bytes == 128 * KB
+
+
+@pytest.mark.parametrize(("bypass", "fetched_again"), [(0, 512 * KB), (1, 0)])
+def test_a_bypassing_stream_evicts_nothing(timed, bypass, fetched_again):
+    stream = sweep(f"copy_gm_ub.f16 ub[0], Y[r0], bytes=65536, l2_bypass={bypass}", 2048, "stream")
+    assert timed(f"{read(512)} | {stream} | {read(512, 'again')}").hbm_bytes == 2560 * KB + fetched_again
+
+
+def test_a_bypassing_write_goes_at_the_speed_of_hbm(timed):
+    store = sweep("copy_ub_gm.f16 Z[r0], ub[0], bytes=65536, l2_bypass=1", 256, "past")
+    timing = timed(store, changes="gm.hbm_bandwidth = '32 GB/s'")
+    assert (timing.cycles, timing.hbm_bytes) == (1 + 2 * 256 * KB // 32 + 100, 256 * KB)
+    assert timed(f"{write(256)} | {store}").hbm_bytes == 0
+
+
 def test_aliases_share_their_lines(timed):
     code = f"{read(128)} | {read(128, 'again', 'Y')}"
     assert timed(code).l2_hit_rate == 0

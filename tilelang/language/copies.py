@@ -8,7 +8,7 @@ from compiler.ir.nodes import Expr, Unplaced, View
 from compiler.operations.copy import COPY
 from isa_spec.machine import Memory
 from tilelang.language.builder import Dialect, Instruction, dialect, portability
-from tilelang.language.errors import CompileTypeError
+from tilelang.language.errors import CompileTypeError, one_of
 from tilelang.language.scalars import convert, describe, static_bool
 from tilelang.language.tensors import Element, Tensor, differ, is_region, is_strided, long_axes, show_shape
 
@@ -17,11 +17,13 @@ _L0_OPERAND = (Memory.L0A, Memory.L0B, Unplaced.FRAGMENT)
 _ACCUMULATOR = (Memory.L0C, Unplaced.FRAGMENT)
 
 
-def copy(src: Any, dst: Any, enable_relu: bool = False, transpose: bool = False, pad_value: Any = None) -> Instruction:
+def copy(
+    src: Any, dst: Any, enable_relu: bool = False, transpose: bool = False, pad_value: Any = None, *, l2: str = "normal"
+) -> Instruction:
     """Copy a buffer or slice. An element stands for the origin of a region with the other side's extents.
 
     A GM side is clamped to its tensor, and a short load fills the rest of `dst` with `pad_value`. `transpose` applies
-    from L1 to L0, and `enable_relu` from L0C.
+    from L1 to L0, and `enable_relu` from L0C. With `l2="bypass"`, a copy to or from GM allocates nothing in L2.
     """
     source, target = copy_views(src, dst, static_bool(transpose, "transpose"))
     transposes = bool(transpose) and _loads_operand(source, target)
@@ -30,7 +32,20 @@ def copy(src: Any, dst: Any, enable_relu: bool = False, transpose: bool = False,
     pad = None
     if source.buffer.memory is Memory.GM:
         pad = convert(0 if pad_value is None or target.buffer.memory is Memory.L1 else pad_value, target.buffer.dtype)
-    return Instruction(COPY(src=source, dst=target, pad=pad, relu=relu, transpose=transposes))
+    bypass = _bypasses_l2(l2, source, target)
+    return Instruction(COPY(src=source, dst=target, pad=pad, relu=relu, transpose=transposes, l2_bypass=bypass))
+
+
+def _bypasses_l2(l2: Any, source: View, target: View) -> bool:
+    if one_of(l2, ["normal", "bypass"], "l2") == "normal":
+        return False
+    if dialect() is Dialect.WHOLE_TENSOR:
+        raise CompileError("an L2 hint needs a T.Kernel: outside one, the compiler chooses the transfers")
+    if Memory.GM not in (source.buffer.memory, target.buffer.memory):
+        raise CompileError(
+            f"an L2 hint is for a copy to or from GM, but {source.buffer.name} and {target.buffer.name} are on chip"
+        )
+    return True
 
 
 def copy_views(src: Any, dst: Any, transpose: bool = False) -> tuple[View, View]:

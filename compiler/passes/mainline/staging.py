@@ -98,6 +98,8 @@ def _element_by_element(op: Op, names: Names) -> Stmt:
     value = cast(Load(src.buffer, _shifted(src, steps)), dst.buffer.dtype)
     if op.args.get("pad", zero := const(0, dst.buffer.dtype)) != zero:
         raise CompileError("a copy that may start before its tensor can pad only with 0", op.loc)
+    if op.flag("l2_bypass"):
+        raise CompileError("a copy that may start before its tensor cannot bypass L2", op.loc)
     store = Store(dst.buffer, _shifted(dst, steps), value, loc=op.loc)
     return Parallel(tuple(steps), tuple(_lengths(src)), (store,), loc=op.loc)  # type: ignore[arg-type]
 
@@ -147,7 +149,8 @@ def _between_tensors(op: Op, ranges: Ranges, names: Names) -> Iterator[Stmt]:
     if math.prod(sizes) <= _STAGED_ELEMENTS:
         tile = new_tile(names, f"{src.buffer.name}_piece", src.buffer.dtype, sizes, Memory.UB, op.loc)
         staged = view(tile, [0] * len(sizes), _lengths(src) or [1])
-        yield COPY(src=src, dst=staged, pad=cast(op.args.get("pad", ZERO), tile.dtype), loc=op.loc)
+        pad = cast(op.args.get("pad", ZERO), tile.dtype)
+        yield COPY(src=src, dst=staged, pad=pad, l2_bypass=op.flag("l2_bypass"), loc=op.loc)
         yield from _converting(with_arguments(op, src=staged, pad=None), ranges, names)
         return
     piece, length = Var(names.fresh("piece")), _lengths(src)[0]
