@@ -99,8 +99,9 @@ def compile_kernel(kernel: Kernel, options: Options, observer: Observer | None =
         assert overflow is not None
         raise overflow
     finally:
-        for name, result in stages if observer else ():
-            observer(name, result)  # type: ignore[misc]
+        if observer:
+            for name, result in stages:
+                observer(name, result)
 
 
 def _candidates() -> Iterator[Choices]:

@@ -63,6 +63,9 @@ class Lifetime:
         return Lifetime(min(self.first, other.first), max(self.last, other.last))
 
 
+ALWAYS = Lifetime(0, 1 << 60)
+
+
 class Liveness:
     def __init__(self, stream: Block, ranges: Ranges) -> None:
         self.touched: dict[Buffer, Lifetime] = {}

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from compiler.ir.arithmetic import Ranges, bounds, linear
 from compiler.ir.build import constant
+from compiler.ir.functions import OPPOSITE
 from compiler.ir.nodes import Assign, Block, Call, Expr, For, If, Kernel, Launch, Parallel, Scope, Stmt
 from compiler.ir.traverse import blocks_of, is_pure, map_launches, with_blocks
 
@@ -40,16 +41,13 @@ def after(stmt: Stmt, ranges: Ranges) -> Ranges:
     return ranges
 
 
-_OPPOSITE = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
-
-
 def assuming(condition: Expr, holds: bool, ranges: Ranges) -> Ranges:
     """`ranges`, narrowed by a comparison of one term with a constant."""
     if not isinstance(condition, Call) or not is_pure(condition):
         return ranges
     if condition.function == ("and" if holds else "or"):
         return assuming(condition.args[1], holds, assuming(condition.args[0], holds, ranges))
-    if condition.function not in _OPPOSITE or not all(arg.type.is_int for arg in condition.args):
+    if condition.function not in OPPOSITE or not all(arg.type.is_int for arg in condition.args):
         return ranges
     left, limit = linear(condition.args[0]), constant(condition.args[1])
     if limit is None or list(left.terms.values()) != [1]:
@@ -58,7 +56,7 @@ def assuming(condition: Expr, holds: bool, ranges: Ranges) -> Ranges:
     low, high = bounds(term, ranges)
     if bounds(condition.args[0], ranges) != (low + left.offset, high + left.offset):
         return ranges  # the sum may wrap
-    test = condition.function if holds else _OPPOSITE[condition.function]
+    test = condition.function if holds else OPPOSITE[condition.function]
     low = max(low, {"gt": limit + 1, "ge": limit, "eq": limit}.get(test, low))
     high = min(high, {"lt": limit - 1, "le": limit, "eq": limit}.get(test, high))
     return {**ranges, term: (low, high)} if low <= high else ranges

@@ -9,6 +9,7 @@ from compiler.emit.scalar_recipes import expand
 from compiler.errors import CompileError
 from compiler.ir.arithmetic import Linear, Ranges, bounds, linear, product
 from compiler.ir.build import cast
+from compiler.ir.functions import OPPOSITE
 from compiler.ir.nodes import Buffer, Call, Const, Expr, Load, Var
 from compiler.ir.traverse import buffers_in, uses
 from isa_spec.dtypes import DType
@@ -24,7 +25,6 @@ _INTEGER |= {"truncdiv": "div", "truncmod": "rem"}
 _UNSIGNED = {"shr": "shru", "truncdiv": "divu"}
 _FLOAT = {name: f"f{name}" for name in ("add", "sub", "mul", "div", "min", "max", "pow", "sqrt")}
 _ROUNDINGS = {"round": "rint", "floor": "floor", "ceil": "ceil", "trunc": "trunc"}
-_OPPOSITE = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 
 
 class ScalarCode:
@@ -50,7 +50,7 @@ class ScalarCode:
     def scope(self) -> Iterator[None]:
         outer = dict(self.known), self.in_use, self.ranges
         yield
-        still_known = {value: place for value, place in outer[0].items() if value in self.known}
+        still_known = {value: place for value, place in outer[0].items() if self.known.get(value) == place}
         self.known, self.in_use, self.ranges = still_known, *outer[1:]
 
     def forget(self, changed: set[Var]) -> None:
@@ -119,7 +119,7 @@ class ScalarCode:
     def branch_unless(self, condition: Expr, target: Label) -> None:
         if isinstance(condition, Call) and condition.function in COMPARISONS and condition not in self.known:
             if all(not arg.type.is_float and arg.type is not DType.U64 for arg in condition.args):
-                return self.add("branch", (_OPPOSITE[condition.function],), *map(self.value, condition.args), target)
+                return self.add("branch", (OPPOSITE[condition.function],), *map(self.value, condition.args), target)
         self.add("branch", ("eq",), self.value(condition), 0, target)
 
     def _load(self, load: Load) -> Value:

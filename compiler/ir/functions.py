@@ -72,6 +72,8 @@ FUNCTIONS: dict[str, Function] = {
     "lane": Function(0),  # the number of the lane, in a `Map`
 }
 
+OPPOSITE = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
+"""Of each comparison of integers."""
 PREDICATES = frozenset({*COMPARISONS, "isnan", "isinf"})
 
 

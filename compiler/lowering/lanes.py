@@ -15,11 +15,22 @@ from compiler.ir.traverse import is_lanewise, rewrite
 from compiler.lowering.builder import Builder
 from compiler.lowering.operand import Operand, dense
 from compiler.lowering.recipes import NotVector, convert, legalise
-from compiler.lowering.strip import FULL_MASK, Bits, Strip, StripWriter, flat_mask, lane_nodes, needs_scratch
+from compiler.lowering.strip import (
+    Bits,
+    Strip,
+    StripWriter,
+    as_byte,
+    fill_pattern,
+    flat_mask,
+    lane_nodes,
+    most_live,
+    needs_scratch,
+)
 from isa_spec.dtypes import DType
 from isa_spec.formula import round_up
-from isa_spec.machine import BLOCK, REPEAT
+from isa_spec.machine import BLOCK, MASK_BITS, REPEAT
 
+_FULL_TEMPORARIES = 4  # that one expression may hold at once
 _MOST_ROWS = 240  # under the limit of 255 repeats, and a whole number of blocks in any column
 
 
@@ -126,8 +137,7 @@ def _as_words(b: Builder, cols: Expr, dst: Operand, value: Expr) -> tuple[Expr, 
             value, lambda item: replace(item, dtype=DType.U16) if isinstance(item, Call) and is_lanewise(item) else item
         )
     elif size == 1:
-        byte = call("reinterpret", value, dtype=DType.U8) if dst.dtype.is_float else cast(value, DType.U8)
-        value = call("mul", byte, Const(0x101), dtype=DType.U16)
+        _, value = fill_pattern(value, dst.dtype)
     elif constant(value) not in (0, -1):
         return None
     return cols * size // 2, words[dst], value
@@ -139,9 +149,8 @@ def _through_wider(value: Expr, dtype: DType, b: Builder) -> Expr:
         raise NotVector
     if is_lanewise(value):
         return convert(convert(Call("reinterpret", (value,), DType.U8), DType.F16), DType.U8)
-    byte = call("reinterpret", value, dtype=DType.U8) if dtype.is_float else cast(value, DType.U8)
     block = dense(b.temporary(DType.F16, BLOCK // 2, name="splat"))
-    compute(b, [BLOCK // 2], block, cast(byte, DType.F16))
+    compute(b, [BLOCK // 2], block, cast(as_byte(value, dtype), DType.F16))
     return convert(replace(block, strides=(0, 0), in_blocks=True), DType.U8)
 
 
@@ -164,14 +173,14 @@ class _Vectorised:
         b, rows, cols = self.b, self.rows, self.cols
         roomy = not needs_scratch(self.value) and all(map(self._is_legal, self.places))
         row_lanes = max(b.greatest(cols), 1)
-        flat_step = row_lanes if roomy else max(b.scratch_bytes // self.widest, REPEAT)
+        flat_step = row_lanes if roomy else self._strip_lanes()
         if not all(map(self._is_legal, self.places)):
             row_bytes = round_up(min(row_lanes, flat_step) * self.widest, BLOCK * self.widest)
             for row, height in b.chunks(rows, max(b.scratch_bytes // row_bytes, 1) if row_lanes <= flat_step else 1):
                 for col, width in b.chunks(cols, flat_step):
                     self._staged(row, height, col, width)
             return
-        per_repeat = min(REPEAT // self.widest, FULL_MASK)
+        per_repeat = min(REPEAT // self.widest, MASK_BITS)
         by_columns = self._can_repeat_rows() and -(-row_lanes // per_repeat) <= b.greatest(rows)
         most_rows = _MOST_ROWS if roomy or not by_columns else max(b.scratch_bytes // REPEAT // 16 * 16, 16)
         if any(place.strides[1] == 0 for place in self.places):
@@ -187,6 +196,13 @@ class _Vectorised:
             with b.loop(height, "row") as index:
                 for col, lanes in b.chunks(cols, flat_step):
                     self._strip(band, index, col, Strip(lanes, first=self.first + (row + index) * cols + col))
+
+    def _strip_lanes(self) -> int:
+        """The longest flat strip. A long expression gets a shorter one, so that its scratch is no more in all."""
+        shares = 1 << (max(most_live(self.value) - 1, 0) // _FULL_TEMPORARIES).bit_length()
+        has_bits = any(isinstance(item, Bits) for item in (self.dst, *self.nodes))
+        least = BLOCK * 8 if has_bits else max(REPEAT // self.widest, BLOCK)  # so that each strip starts on a block
+        return max(self.b.scratch_bytes // shares // self.widest, least)
 
     def _can_repeat_rows(self) -> bool:
         """Whether each row can be one repeat: bits and lane numbers count on through whole repeats instead."""

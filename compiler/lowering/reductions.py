@@ -12,10 +12,10 @@ from compiler.ir.nodes import Assign, Expr, Lanes, Load, Map, Mask, Op, Store, V
 from compiler.lowering.builder import Builder, lowers
 from compiler.lowering.lanes import compute
 from compiler.lowering.operand import Operand, dense, is_contiguous, over, start_of, static_strides
-from compiler.lowering.strip import FULL_MASK, flat_mask
+from compiler.lowering.strip import flat_mask
 from compiler.operations.reduce import REDUCE, identity_of
 from isa_spec.dtypes import DType
-from isa_spec.machine import BLOCK, REPEAT
+from isa_spec.machine import BLOCK, MASK_BITS, REPEAT
 
 _FEW_ROWS = 4  # below this, folding spends more on starting instructions than whole-repeat sums do on work
 
@@ -91,7 +91,7 @@ class Reduction:
                 for col, length in b.chunks(cols - done, width):
                     self._fold(folded, [height, length], band.moved(0, done + col))
                 band = folded
-            mask = Mask(expr(FULL_MASK) if lanes == expr(width) else lanes)
+            mask = Mask(expr(MASK_BITS) if lanes == expr(width) else lanes)
             step = band.strides[0] * self.dtype.size // BLOCK
             b.instr(
                 f"vc{self.how}.{self.dtype}",

@@ -13,9 +13,7 @@ from compiler.lowering.recipes import Primitive, primitive
 from isa_spec.dtypes import DType
 from isa_spec.formula import round_up
 from isa_spec.instructions import OPCODES
-from isa_spec.machine import BLOCK, REPEAT
-
-FULL_MASK = 128
+from isa_spec.machine import BLOCK, MASK_BITS, REPEAT
 
 
 @node
@@ -58,12 +56,26 @@ def needs_scratch(value: Expr) -> bool:
     return any(isinstance(item, Call) and item is not value for item in lane_nodes(value))
 
 
+def most_live(value: Expr) -> int:
+    """How many intermediate results are held at once, bits aside."""
+    calls = [item for item in lane_nodes(value) if isinstance(item, Call)]
+    last_reader = {arg: item for item in calls for arg in item.args}
+    live: set[Expr] = set()
+    most = 0
+    for item in calls[:-1]:
+        live -= {arg for arg in item.args if last_reader[arg] is item}
+        if item.dtype is not DType.BOOL:
+            live.add(item)
+        most = max(most, len(live))
+    return most
+
+
 def flat_mask(lanes: Expr, dtype: DType) -> tuple[Mask, int]:
     """The mask and repeat count for a flat run: normal mode where it will do, else counter mode."""
     count, width = constant(lanes), REPEAT // dtype.size
-    if count is not None and width <= FULL_MASK:
+    if count is not None and width <= MASK_BITS:
         if count % width == 0 and count // width <= 255:
-            return Mask(expr(FULL_MASK)), count // width
+            return Mask(expr(MASK_BITS)), count // width
         if count < width:
             return Mask(lanes), 1
     return Mask(lanes, counter=True), 1
@@ -84,7 +96,10 @@ class StripWriter:
         nodes = lane_nodes(value)
         self._readers.update(arg for item in nodes if isinstance(item, Call) for arg in item.args)
         for item in nodes:
-            self._places[item] = self._compute(item, dst if item is value else None) if isinstance(item, Call) else item  # type: ignore[assignment]
+            if isinstance(item, Operand | Bits):
+                self._places[item] = item
+            elif isinstance(item, Call):
+                self._places[item] = self._compute(item, dst if item is value else None)
         if not nodes:
             self._fill(dst, value)
         elif not isinstance(value, Call):
@@ -94,9 +109,12 @@ class StripWriter:
         if value.function == "reinterpret":
             return self._places[value.args[0]]
         if value.function == "lane":
-            step = Primitive(f"vramp.{value.dtype}", (), value.dtype, cast(self.strip.first, value.dtype))
+            step: Primitive | None = Primitive(
+                f"vramp.{value.dtype}", (), value.dtype, cast(self.strip.first, value.dtype)
+            )
         else:
-            step = primitive(value, self.b.arch)  # type: ignore[assignment]
+            step = primitive(value, self.b.arch)
+        assert step is not None, "the expression was not made legal"
         if dst is None:
             dst = self._dying(value) or self._new_scratch(value.dtype)
             self._scratch.add(value)
@@ -123,7 +141,7 @@ class StripWriter:
         if dtype is DType.BOOL:
             return self._fill(self._new_scratch(dtype), scalar)
         block = Operand(self.b.temporary(dtype, BLOCK // dtype.size, name="splat"), ZERO, (0, 0))
-        kind, pattern = _pattern(scalar, dtype)
+        kind, pattern = fill_pattern(scalar, dtype)
         self.b.instr(f"vdup.{kind}", block.address, pattern, repeat=1, mask=Mask(expr(BLOCK // kind.size)))
         return block
 
@@ -132,7 +150,7 @@ class StripWriter:
             ones = call("select", scalar, Const(0xFFFF), ZERO)
             self._issue(Primitive("vdup.u16", (), DType.U16, ones), DType.BOOL, dst)
         else:
-            kind, pattern = _pattern(scalar, dst.dtype)
+            kind, pattern = fill_pattern(scalar, dst.dtype)
             self._issue(Primitive(f"vdup.{kind}", (), kind, pattern), dst.dtype, dst)
         return dst
 
@@ -155,10 +173,11 @@ class StripWriter:
             elif place.reused:
                 fields["reuse_bits"] = 1
         if self.strip.rows is None:
-            mask, repeats = flat_mask(lanes, step.dtype)
+            mask, whole_repeats = flat_mask(lanes, step.dtype)
+            repeats = expr(whole_repeats)
         else:
             full = constant(lanes) == REPEAT // step.dtype.size
-            mask, repeats = Mask(expr(FULL_MASK) if full else lanes), self.strip.rows  # type: ignore[assignment]
+            mask, repeats = Mask(expr(MASK_BITS) if full else lanes), self.strip.rows
         scalar = [] if step.scalar is None else [step.scalar]
         addresses = [place.address for place in places.values()]
         self.b.instr(step.spelling, *addresses, *scalar, repeat=repeats, mask=mask, **fields)
@@ -172,9 +191,13 @@ class StripWriter:
         return {f"{name}_blk": lane, f"{name}_rep": step // BLOCK}
 
 
-def _pattern(scalar: Expr, dtype: DType) -> tuple[DType, Expr]:
+def fill_pattern(scalar: Expr, dtype: DType) -> tuple[DType, Expr]:
     """The type and value with which `vdup` makes elements of `dtype`."""
     if dtype.size > 1:
         return dtype, scalar
-    byte = call("reinterpret", scalar, dtype=DType.U8) if dtype.is_float else cast(scalar, DType.U8)
-    return DType.U16, call("mul", byte, Const(0x101), dtype=DType.U16)
+    return DType.U16, call("mul", as_byte(scalar, dtype), Const(0x101), dtype=DType.U16)
+
+
+def as_byte(scalar: Expr, dtype: DType) -> Expr:
+    """The bits of an 8-bit element."""
+    return call("reinterpret", scalar, dtype=DType.U8) if dtype.is_float else cast(scalar, DType.U8)

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from compiler.analysis.dependence import Dependences, Hazard
-from compiler.analysis.liveness import Lifetime, Liveness, peak_bytes
+from compiler.analysis.liveness import ALWAYS, Liveness, peak_bytes
 from compiler.analysis.ranges import map_streams
 from compiler.analysis.regions import whole_region
 from compiler.ir.arithmetic import Ranges
@@ -45,8 +45,7 @@ class _Versioner:
         self.liveness = Liveness(self.stream, self.ranges)
         self.lifetimes = self.liveness.lifetimes()
         if not self.launch.reuse_memory:
-            always = Lifetime(0, 1 << 60)
-            self.lifetimes = {b: life if b.temporary else always for b, life in self.lifetimes.items()}
+            self.lifetimes = {b: life if b.temporary else ALWAYS for b, life in self.lifetimes.items()}
         rotations = {}
         for graph in sorted(pipelined, key=lambda graph: -graph.loop_depth):
             if rotation := self._version(graph):
@@ -55,7 +54,9 @@ class _Versioner:
         def rotating(block: Block) -> Iterator[Stmt]:
             for stmt in block:
                 new = map_blocks(stmt, rotating)
-                yield replace(new, body=(rotations[id(stmt)], *new.body)) if id(stmt) in rotations else new  # type: ignore[call-arg, attr-defined]
+                if isinstance(new, For) and id(stmt) in rotations:
+                    new = replace(new, body=(rotations[id(stmt)], *new.body))
+                yield new
 
         return update_buffers(tuple(rotating(self.stream)), lambda buffer: self.versioned.get(buffer, buffer))
 

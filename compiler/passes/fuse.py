@@ -9,6 +9,7 @@ point of their common index space, and no third statement has to run between the
 intermediate is still rounded to its own type.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -26,6 +27,7 @@ from compiler.ir.nodes import (
     Block,
     Buffer,
     Const,
+    Expr,
     For,
     Fused,
     Kernel,
@@ -98,7 +100,7 @@ def _as_loops(block: Block, ranges: Ranges, names: Names) -> Iterator[Stmt]:
     """Fills and copies as the element-wise loops that they are, and loops of whole-tensor statements unrolled."""
     for stmt in block:
         if isinstance(stmt, Map):
-            yield _loop_over(stmt.dst, None, stmt, names)
+            yield _loop_over(stmt.dst, stmt.value, stmt, names)
         elif isinstance(stmt, Op) and stmt.operation is COPY:
             yield _loop_over(stmt["dst"], stmt["src"], stmt, names)
         elif isinstance(stmt, For) and any(isinstance(s, Op | Map | Parallel | Launch) for s in statements(stmt.body)):
@@ -116,18 +118,19 @@ def _as_loops(block: Block, ranges: Ranges, names: Names) -> Iterator[Stmt]:
             yield stmt
 
 
-def _loop_over(dst: View, src: View | None, stmt: Stmt, names: Names) -> Parallel:
-    axes = [[n for n, extent in enumerate(view.extents) if extent != ONE] for view in (dst, src or dst)]
+def _loop_over(dst: View, source: View | Expr, stmt: Stmt, names: Names) -> Parallel:
+    src = source if isinstance(source, View) else dst
+    axes = [[n for n, extent in enumerate(view.extents) if extent != ONE] for view in (dst, src)]
     if len(axes[0]) != len(axes[1]):
         raise CompileError("a copy between tensors needs the same number of long axes on both sides", stmt.loc)
     variables = [Var(names.fresh("i")) for _ in axes[0]]
 
-    def indices(view: View, long_axes: list[int]) -> tuple:
+    def indices(view: View, long_axes: list[int]) -> tuple[Expr, ...]:
         steps = dict(zip(long_axes, variables, strict=True))
         return tuple(start + steps.get(axis, ZERO) for axis, start in enumerate(view.origin))
 
-    extents = (minimum(dst.extents[d], (src or dst).extents[s]) for d, s in zip(*axes, strict=True))
-    value = Load(src.buffer, indices(src, axes[1])) if src else stmt.value  # type: ignore[attr-defined]
+    extents = (minimum(dst.extents[d], src.extents[s]) for d, s in zip(*axes, strict=True))
+    value = Load(src.buffer, indices(src, axes[1])) if isinstance(source, View) else source
     store = Store(dst.buffer, indices(dst, axes[0]), cast(value, dst.buffer.dtype), loc=stmt.loc)
     return Parallel(tuple(variables), tuple(extents), (store,), loc=stmt.loc)
 
@@ -142,19 +145,20 @@ def _contract(graph: nx.DiGraph, first: int, second: int) -> bool:
 
 
 def _join(first: Stmt, second: Stmt) -> Stmt | None:
-    if isinstance(first, Parallel) and isinstance(second, Parallel):
-        return _join_loops(first, second)
-    if isinstance(first, Parallel) and _is_gemm(second):
-        return with_arguments(second, init=TRUE) if _clears(first, second["c"]) else None  # type: ignore[arg-type, index]
-    if isinstance(second, Parallel) and (_is_gemm(first) or isinstance(first, Fused)):
-        gemm, *epilogue = first.body if isinstance(first, Fused) else (first,)
-        loop = _join_loops(epilogue[0], second) if epilogue else second  # type: ignore[arg-type]
-        return Fused((gemm, loop), loc=gemm.loc) if loop and _is_epilogue(gemm, loop) else None  # type: ignore[arg-type]
+    match first, second:
+        case Parallel() as producer, Parallel() as consumer:
+            return _join_loops(producer, consumer)
+        case Parallel() as fill, Op() as gemm if gemm.operation is GEMM:
+            return with_arguments(gemm, init=TRUE) if _clears(fill, gemm["c"]) else None
+        case Op() as gemm, Parallel() as loop if gemm.operation is GEMM:
+            return _with_epilogue(gemm, loop)
+        case Fused(body=(Op() as gemm, Parallel() as epilogue)), Parallel() as loop:
+            return _with_epilogue(gemm, _join_loops(epilogue, loop))
     return None
 
 
-def _is_gemm(stmt: Stmt) -> bool:
-    return isinstance(stmt, Op) and stmt.operation is GEMM
+def _with_epilogue(gemm: Op, loop: Parallel | None) -> Fused | None:
+    return Fused((gemm, loop), loc=gemm.loc) if loop and _is_epilogue(gemm, loop) else None
 
 
 def _join_loops(first: Parallel, second: Parallel) -> Parallel | None:
@@ -181,21 +185,14 @@ def is_pointwise(loop: Parallel) -> bool:
 
 def _is_one_to_one(store: Store, loop: Parallel) -> bool:
     """Whether the store's indices are the loop's variables, and all lie inside the tensor."""
-    own = dict(zip(loop.vars, loop.extents, strict=True))
-    moving = [
-        (index, size)
-        for index, size in zip(store.indices, store.buffer.shape, strict=True)
-        if not isinstance(index, Const)
-    ]
-    long_axes = sorted((var.name for var, extent in own.items() if extent != ONE))
-    if not all(
-        isinstance(index, Var) and index in own and compare("le", own[index], size) == TRUE for index, size in moving
-    ):
+    own: dict[Expr, Expr] = {var: extent for var, extent in zip(loop.vars, loop.extents, strict=True) if extent != ONE}
+    moving = [pair for pair in zip(store.indices, store.buffer.shape, strict=True) if not isinstance(pair[0], Const)]
+    if Counter(index for index, _ in moving) != Counter(own.keys()):
         return False
-    return sorted(index.name for index, _ in moving) == long_axes  # type: ignore[attr-defined]
+    return all(compare("le", own[index], size) == TRUE for index, size in moving)
 
 
-def identity_indices(loop: Parallel) -> tuple:
+def identity_indices(loop: Parallel) -> tuple[Expr, ...]:
     return tuple(ZERO if extent == ONE else var for var, extent in zip(loop.vars, loop.extents, strict=True))
 
 

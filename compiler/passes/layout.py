@@ -73,8 +73,9 @@ def run(kernel: Kernel, context: Context) -> Kernel:
 
 
 def _whole_tile_load(stmt: Stmt) -> Iterator[Stmt]:
-    reorders = isinstance(stmt, Op) and stmt.operation is COPY and stmt["dst"].buffer.layout is Layout.ZZ
-    yield with_arguments(stmt, whole_tile=True) if reorders and not stmt.flag("transpose") else stmt  # type: ignore[arg-type, attr-defined]
+    if isinstance(stmt, Op) and stmt.operation is COPY and stmt["dst"].buffer.layout is Layout.ZZ:
+        stmt = with_arguments(stmt, whole_tile=not stmt.flag("transpose"))
+    yield stmt
 
 
 def _is_narrow(buffer: Buffer) -> bool:

@@ -23,15 +23,15 @@ def _setter(mask: Mask, stmt: Stmt) -> Instr:
     return instr("set_mask", lanes=mask.lanes, loc=stmt.loc)
 
 
-def _touches_mask(stmt: Stmt) -> bool:
-    return isinstance(stmt, Instr) and (stmt.mask is not None or stmt.opcode.mnemonic.startswith("set_mask"))
+def _touches_mask(stmt: Instr) -> bool:
+    return stmt.mask is not None or stmt.opcode.mnemonic.startswith("set_mask")
 
 
 def _set_masks(block: Block, held: Mask | None) -> tuple[Block, Mask | None]:
     """The block with its masks set, and the mask that is held after it; None is unknown."""
     result: list[Stmt] = []
     for stmt in block:
-        users = [inner for inner in statements((stmt,)) if _touches_mask(inner)]
+        users = [inner for inner in statements((stmt,)) if isinstance(inner, Instr) and _touches_mask(inner)]
         if isinstance(stmt, Instr) and users:
             if stmt.mask and stmt.mask != held:
                 result.append(_setter(stmt.mask, stmt))
@@ -40,10 +40,10 @@ def _set_masks(block: Block, held: Mask | None) -> tuple[Block, Mask | None]:
             (then, after_then), (orelse, after_else) = _set_masks(stmt.then, held), _set_masks(stmt.orelse, held)
             held, stmt = after_then if after_then == after_else else None, replace(stmt, then=then, orelse=orelse)
         elif isinstance(stmt, For | While) and users:
-            first = users[0].mask  # type: ignore[attr-defined]
+            first = users[0].mask
             steady = first and is_pure(first) and not uses(first, assigned_in((stmt,)))
             body, last = _set_masks(stmt.body, first if steady else None)
-            if steady and last == first:
+            if first and steady and last == first:
                 result += [_setter(first, users[0])] if held != first else []
                 held = first
             else:

@@ -12,7 +12,7 @@ from itertools import combinations
 import networkx as nx
 
 from compiler.analysis.access import is_discard
-from compiler.analysis.liveness import Lifetime, Liveness, peak_bytes
+from compiler.analysis.liveness import ALWAYS, Lifetime, Liveness, peak_bytes
 from compiler.analysis.ranges import map_streams
 from compiler.errors import CapacityError, CompileError
 from compiler.ir.arithmetic import Ranges
@@ -24,7 +24,6 @@ from isa_spec.formula import round_up
 from isa_spec.machine import Arch, Memory
 
 _RESERVED_ON_A_CARD = 256
-_ALWAYS = Lifetime(0, 1 << 60)
 
 
 def run(kernel: Kernel, context: Context) -> Kernel:
@@ -36,7 +35,7 @@ def run(kernel: Kernel, context: Context) -> Kernel:
         used = dict.fromkeys(buffer.storage for buffer in buffers_in(body))
         addresses: dict[Buffer, int] = {}
         for memory in (memory for memory in Memory if memory.core is scope.core):
-            own = {buffer: lifetimes.get(buffer, _ALWAYS) for buffer in used if buffer.memory is memory}
+            own = {buffer: lifetimes.get(buffer, ALWAYS) for buffer in used if buffer.memory is memory}
             addresses |= _place(own, memory, launch.reuse_memory, context)
             _note_reserved_bytes(own, memory, launch.reuse_memory, context)
         return update_buffers(body, lambda b: replace(b, address=addresses[b]) if b in addresses else b)
@@ -122,7 +121,7 @@ def _overflow(
 ) -> CapacityError:
     capacity = context.platform.capacity[memory]
     fits_with_reuse = peak_bytes(lifetimes, {buffer: buffer.bytes for buffer in lifetimes}) <= capacity
-    held = {buffer: life if reuse or buffer.temporary else _ALWAYS for buffer, life in lifetimes.items()}
+    held = {buffer: life if reuse or buffer.temporary else ALWAYS for buffer, life in lifetimes.items()}
     moments = (Lifetime(life.first, life.first) for life in lifetimes.values())
     crowds = ([buffer for buffer in held if held[buffer].overlaps(now)] for now in moments)
     crowd = sorted(max(crowds, key=lambda crowd: sum(b.bytes for b in crowd)), key=lambda b: (b.temporary, -b.bytes))

@@ -7,6 +7,7 @@ for k in range(8):                       base = cid * 4096
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from compiler.analysis.ranges import map_streams
 from compiler.ir.arithmetic import Linear, Ranges, linear
@@ -53,7 +54,7 @@ class _Invariants:
             self.found[value] = Var(self.names.fresh("base"), value.dtype)
         return self.found.get(value, value)
 
-    def visit(self, item: Node) -> Node:
+    def visit(self, item: Node) -> Any:
         if not isinstance(item, Call):
             return map_children(item, self.visit)
         form = linear(item) if item.dtype is DType.I64 else None
@@ -62,5 +63,5 @@ class _Invariants:
         fixed = Linear({term: n for term, n in form.terms.items() if self._is_invariant(term)})
         result = self._named(fixed.to_expr()) + form.offset  # an address takes its constant for nothing
         for term, factor in (form - fixed).terms.items():
-            result = result + self.visit(term) * factor  # type: ignore[operator]
+            result = result + self.visit(term) * factor
         return result

@@ -13,13 +13,13 @@ from compiler.ir.arithmetic import Ranges
 from compiler.ir.nodes import Block, Instr, Kernel, Launch, Scope, Stmt
 from compiler.ir.traverse import blocks_of, buffers_in, statements, with_blocks
 from compiler.options import Context
-from isa_spec.machine import Pipe
+from isa_spec.machine import Memory, Pipe
 from isa_spec.record import Effect
 
 
 def run(kernel: Kernel, context: Context) -> Kernel:
     def schedule(launch: Launch, scope: Scope, ranges: Ranges) -> Block:
-        on_chip = [buffer for buffer in buffers_in(scope) if buffer.memory.core]  # type: ignore[union-attr]
+        on_chip = [buffer for buffer in buffers_in(scope) if buffer.memory is not Memory.GM]
         ours = context.options.opt_level >= 2 or all(buffer.temporary for buffer in on_chip)
         if not (launch.auto_sync and ours and context.enabled("schedule")):
             return scope.body

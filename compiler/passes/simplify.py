@@ -10,6 +10,7 @@ mutable variable are inlined, so that later passes see each index as a sum of lo
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
+from typing import Any
 
 from compiler.analysis.ranges import after, inside, kernel_ranges
 from compiler.errors import CompileError
@@ -26,6 +27,7 @@ from compiler.ir.nodes import (
     If,
     Kernel,
     Launch,
+    Node,
     Parallel,
     Stmt,
     Store,
@@ -84,7 +86,7 @@ def _simplify(block: Block, ranges: Ranges, inlined: dict[Var, Expr], data: froz
 
 
 def _fold_operands(stmt: Stmt, ranges: Ranges, inlined: dict[Var, Expr], data: frozenset[Var]) -> Stmt:
-    def value_of(operand: Expr) -> Expr:
+    def value_of(operand: Node) -> Any:
         return fold(substitute(operand, inlined), ranges, data)
 
     match stmt:  # the variables that these define are not operands
@@ -97,7 +99,7 @@ def _fold_operands(stmt: Stmt, ranges: Ranges, inlined: dict[Var, Expr], data: f
         case Launch():
             return replace(stmt, blocks=as_index(value_of(stmt.blocks)))
         case Store():
-            return value_of(stmt)  # type: ignore[arg-type, return-value]
+            return value_of(stmt)
     return map_operands(stmt, value_of)
 
 

@@ -8,6 +8,7 @@ A slice takes at most half of its L0 memory, so that the loop can be double-buff
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from compiler.errors import CompileError
 from compiler.ir.arithmetic import all_of, compare
@@ -35,7 +36,7 @@ def run(kernel: Kernel, context: Context) -> Kernel:
             else:
                 # Loads cannot run ahead of a multiply that waits for all earlier loads.
                 inner = overlapped or (launch.auto_sync and isinstance(stmt, For) and stmt.stages > 1)
-                yield map_blocks(stmt, lambda body, inner=inner: visit(body, launch, inner))  # type: ignore[misc]
+                yield map_blocks(stmt, partial(visit, launch=launch, overlapped=inner))
 
     return map_launches(kernel, lambda launch: replace(launch, body=tuple(visit(launch.body, launch, False))))
 

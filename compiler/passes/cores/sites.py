@@ -12,7 +12,7 @@ from operator import mul
 
 from compiler.analysis.ranges import trip_count
 from compiler.ir.nodes import Block, For, If, Scope, Stmt, Var, While
-from compiler.ir.traverse import blocks_of, uses, with_blocks
+from compiler.ir.traverse import blocks_of, operands_of, uses, with_blocks
 from isa_spec.machine import Core
 
 Path = tuple[int, ...]
@@ -89,8 +89,8 @@ def _same_loop(a: Stmt, b: Stmt) -> bool:
 
 
 def _differs_by_core(stmt: Stmt, sub_block: Var) -> bool:
-    control = stmt.stop - stmt.start if isinstance(stmt, For) else stmt.condition  # type: ignore[attr-defined]
-    return uses(control, [sub_block])
+    controls = [stmt.stop - stmt.start] if isinstance(stmt, For) else operands_of(stmt)
+    return any(uses(control, [sub_block]) for control in controls)
 
 
 def _is_plain_branch(site: Site, depth: int, sub_block: Var) -> bool:

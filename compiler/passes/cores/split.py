@@ -9,6 +9,7 @@ Each stream keeps the control flow and the bindings that its own statements need
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from compiler.analysis.access import is_requirement
 from compiler.analysis.ranges import inside, kernel_ranges
@@ -141,9 +142,9 @@ class _Tagger:
                     self.vector_values.add(stmt.var)
                 yield Scope(scope, (stmt,)) if scope and stmt.var.mutable else stmt
             elif blocks_of(stmt) and not isinstance(stmt, Parallel):
-                yield map_blocks(stmt, lambda inner, under=on_vector: self.tag(inner, scope, under))  # type: ignore[misc]
-            elif is_direct_copy(stmt):
-                self.previous = stmt["src"].buffer.memory.core  # type: ignore[index]
+                yield map_blocks(stmt, partial(self.tag, scope=scope, vector_control=on_vector))
+            elif isinstance(stmt, Op) and is_direct_copy(stmt):
+                self.previous = stmt["src"].buffer.memory.core
                 yield stmt
             else:
                 yield from self._place(stmt, scope, on_vector)

@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import combinations, count
 
 import networkx as nx
 
-from compiler.analysis.liveness import Lifetime
+from compiler.analysis.liveness import ALWAYS, Lifetime
 from compiler.analysis.ranges import rewrite_with_ranges
 from compiler.errors import CompileError
 from compiler.ir.arithmetic import Ranges, bounds, compare
@@ -71,7 +71,7 @@ class AuthorIds:
     def _lifetimes(self, pair: Pair) -> dict[int, list[Lifetime]]:
         """An event lives from a set to the wait that follows it in the same block; otherwise always."""
         result: dict[int, list[Lifetime]] = defaultdict(list)
-        always, clock = Lifetime(0, 1 << 60), iter(range(1, 1 << 60))
+        clock = count(1)
 
         def visit(block: Block) -> None:
             raised: dict[Expr, tuple[int, Op]] = {}
@@ -83,12 +83,12 @@ class AuthorIds:
                         raised[stmt["id"]] = now, stmt
                     paired = stmt.operation is WAIT_FLAG and opened
                     for number in self._values[stmt] if opened or stmt.operation is WAIT_FLAG else ():
-                        result[number].append(Lifetime(opened[0], now) if paired and opened else always)
+                        result[number].append(Lifetime(opened[0], now) if paired and opened else ALWAYS)
                 for body in blocks_of(stmt):
                     visit(body)
             for _, op in raised.values():
                 for number in self._values[op]:
-                    result[number].append(always)
+                    result[number].append(ALWAYS)
 
         visit(self._stream)
         return result
