@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from compiler.analysis.regions import boxes_apart, share_bytes, view_region
 from compiler.ir.arithmetic import divides, product
 from compiler.ir.build import ONE, ZERO, constant, view
 from compiler.ir.nodes import Address, Call, Expr, Lanes, Map, Spread, View
@@ -12,6 +11,7 @@ from compiler.lowering.builder import Builder, lowers
 from compiler.lowering.int4 import compute_int4, has_int4
 from compiler.lowering.lanes import compute, map_leaves
 from compiler.lowering.operand import Operand, collapsed, dense, is_contiguous, over, start_of, static_strides
+from compiler.lowering.runs import may_overlap
 from compiler.lowering.strip import Bits, lane_nodes, needs_scratch
 from isa_spec.dtypes import DType
 
@@ -100,15 +100,13 @@ def _operand(leaf: Lanes, shape: list[Expr]) -> Operand | None:
 
 
 def _may_overlap(b: Builder, source: View, dst: View, placed: Operand, target: Operand | Bits) -> bool:
-    if not share_bytes(source.buffer, dst.buffer) or boxes_apart(source, dst, b.ranges):
+    if not may_overlap(b, source, dst):
         return False
     if isinstance(target, Operand) and placed.strides == target.strides and placed.dtype.size == target.dtype.size:
         bases = [place.buffer.storage.address or 0 for place in (placed, target)]
         if placed.address.offset + bases[0] == target.address.offset + bases[1]:
             return False  # the same elements, under two names
-    if source.buffer.storage != dst.buffer.storage:
-        return True
-    return view_region(source, b.ranges)[0].meets(view_region(dst, b.ranges)[0], b.ranges)
+    return True
 
 
 def _scratch_like(b: Builder, source: View, dtype: DType) -> View:

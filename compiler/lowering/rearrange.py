@@ -11,11 +11,9 @@ from compiler.lowering.runs import may_overlap, packed, result_run, scratch_run,
 from compiler.lowering.strip import flat_mask
 from compiler.operations.rearrange import GATHER, PICK, TRANSPOSE
 from isa_spec.dtypes import DType
-from isa_spec.instructions.vector import WORDS
+from isa_spec.instructions.vector import MOST_REPEATS, WORDS
 from isa_spec.instructions.vector_rearrange import MOST_PACKED_LANES, PATTERNS, TRANSPOSE_SIDE
 from isa_spec.machine import BLOCK, REPEAT
-
-_MOST_REPEATS = 255
 
 
 @lowers(GATHER)
@@ -81,7 +79,7 @@ def lower_transpose(b: Builder, op: Op) -> None:
     dst_row, src_row = dst.strides[0] // per_block, src.strides[0] // per_block
     if down:
         with b.loop(down, "band") as band:
-            for first, repeats in b.chunks(across, _MOST_REPEATS):
+            for first, repeats in b.chunks(across, MOST_REPEATS):
                 addresses = dst.moved(first * side, band * side).address, src.moved(band * side, first * side).address
                 strides = {"dst_row": dst_row, "dst_rep": side * dst_row, "a_row": src_row, "a_rep": side // per_block}
                 b.instr(f"vtranspose.{src.dtype.raw}", *addresses, repeat=repeats, **strides)

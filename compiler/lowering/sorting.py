@@ -16,6 +16,7 @@ from compiler.lowering.runs import is_direct, packed, result_run, run_view, scra
 from compiler.operations.sorting import MERGE, SORT32, TOPK
 from isa_spec.dtypes import DType
 from isa_spec.formula import round_up
+from isa_spec.instructions.vector import MOST_REPEATS
 from isa_spec.instructions.vector_sort import LONGEST_LIST, MERGE_LISTS, RECORD, SORT_RUN
 from isa_spec.machine import BLOCK
 
@@ -23,7 +24,7 @@ F32 = DType.F32
 _WAYS = len(MERGE_LISTS)
 _WORDS = RECORD // F32.size
 _LONGEST_PIECE = LONGEST_LIST - LONGEST_LIST % (BLOCK // RECORD)
-_MOST_REPEATS = 255
+_USUAL_KEPT = 1024
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class _Records:
 
 
 def _sort_runs(b: Builder, dst: Operand, scores: Operand, tags: Operand, records: Expr | int) -> None:
-    for first, repeats in b.chunks(records // SORT_RUN, _MOST_REPEATS):
+    for first, repeats in b.chunks(records // SORT_RUN, MOST_REPEATS):
         places = (
             dst.moved(first * SORT_RUN * RECORD // dst.dtype.size),
             *(x.moved(first * SORT_RUN) for x in (scores, tags)),
@@ -140,7 +141,7 @@ def _merge_pass(b: Builder, dst: Operand, src: _Records, records: int, run: int,
     size = run * _WAYS
     groups, rest = divmod(records, size)
     if run <= min(kept, LONGEST_LIST):
-        for first, repeats in b.chunks(groups, _MOST_REPEATS):
+        for first, repeats in b.chunks(groups, MOST_REPEATS):
             _issue_merge(b, dst.moved(first * size * _WORDS), group(first * size, size), repeats)
     elif groups:
         with b.loop(groups, "group") as index:
@@ -177,7 +178,8 @@ def lower_topk(b: Builder, op: Op) -> None:
     src, dst, count, pairs = op["src"], op["dst"], op["count"], b.greatest(op["pairs"])
     values = start_of(src) if is_contiguous(src) else packed(b, src)
     most = round_up(max(min(b.greatest(count), b.greatest(product(src.buffer.shape))), pairs), SORT_RUN)
-    batch = min(round_up(max(b.scratch_bytes // RECORD, 2 * pairs), SORT_RUN), most)
+    scratch = b.scratch_bytes // RECORD  # a batch grows with what is kept, so that the merges do not outweigh it
+    batch = most if most == pairs else min(round_up(max(scratch, scratch * pairs // _USUAL_KEPT), SORT_RUN), most)
     in_place = dst.buffer.dtype is F32 and is_direct(b, dst, src) and (batch < most or most == pairs)
     best = start_of(dst) if in_place else scratch_run(b, F32, (pairs if batch < most else most) * _WORDS, "best")
     if batch == most:
@@ -190,10 +192,11 @@ def lower_topk(b: Builder, op: Op) -> None:
 
 def _best_of_batches(b: Builder, best: _Records, values: Operand, count: Expr, batch: int) -> None:
     pairs = b.greatest(best.length)
-    with b.loop(b.maximum(ceil_div(count, batch), 1), "batch") as index:
+    with b.loop(ceil_div(b.maximum(count, pairs), batch), "batch") as index:
         first = index * batch
         ranked = scratch_run(b, F32, batch * _WORDS, "ranked")
         _sort_batch(b, ranked, values.moved(first), _at_most(b, count - first, expr(batch)), first, batch, pairs)
-        merged = scratch_run(b, F32, 2 * pairs * _WORDS, "merged")
-        _merge(b, merged, [best.part(0, b.minimum(first, pairs)), _Records(ranked, best.length)])
-        compute(b, [pairs * _WORDS], best.run, merged)
+        newcomers, earlier = expr(min(batch, pairs)), b.minimum(first, pairs)
+        merged = scratch_run(b, F32, (pairs + newcomers) * _WORDS, "merged")
+        _merge(b, merged, [best.part(0, earlier), _Records(ranked, newcomers)])
+        compute(b, [b.minimum(earlier + newcomers, pairs) * _WORDS], best.run, merged)

@@ -1,4 +1,4 @@
-"""Operations with the author's own repeats and strides. Most are one instruction for every 255 repeats."""
+"""Operations with the author's own repeats and strides. Most are one instruction for each batch of repeats."""
 
 from collections.abc import Iterator
 
@@ -12,10 +12,11 @@ from compiler.lowering.reductions import Reduction
 from compiler.lowering.runs import is_run, may_overlap, packed, scratch_run
 from compiler.operations import strided
 from isa_spec.dtypes import DType
+from isa_spec.instructions.vector import MOST_REPEATS
 from isa_spec.instructions.vector_rearrange import BLOCKS
 from isa_spec.machine import BLOCK
 
-_MOST_REPEATS = 248  # under the limit of 255, and a whole number of blocks at 8 or 16 bytes a repeat
+_BATCH = MOST_REPEATS - 1  # even, since a repeat may take only half a block of an operand
 
 
 def _start(b: Builder, op: Op, name: str, aligned: bool = True) -> Operand:
@@ -36,7 +37,7 @@ def _source(b: Builder, op: Op, name: str) -> Operand:
 
 
 def _batches(b: Builder, op: Op) -> Iterator[tuple[Expr, Expr]]:
-    return b.chunks(op["repeat"], _MOST_REPEATS)
+    return b.chunks(op["repeat"], _BATCH)
 
 
 def _at_repeat(place: Operand, op: Op, name: str, repeat: Expr) -> Address:

@@ -24,7 +24,8 @@ I8, I16, I32, I64, U8, U16, U32 = DType.I8, DType.I16, DType.I32, DType.I64, DTy
 FLOATS = (F16, F32)
 WORDS = (U16, U32)
 """Instructions that only move elements are typed by width."""
-REPEATS = count("repeat", 255)
+MOST_REPEATS = 255
+REPEATS = count("repeat", MOST_REPEATS)
 _SCALAR = Operand("scalar", Kind.VALUE)
 _MASK: dict[str, Any] = {"effect": Effect.STATE, "cores": (Core.VECTOR,), "cost": Cost("scalar")}
 ON_VECTOR_PIPE: dict[str, Any] = {"pipe": Pipe.V, "cores": (Core.VECTOR,)}

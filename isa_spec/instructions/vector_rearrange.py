@@ -5,7 +5,7 @@ import numpy as np
 from isa_spec.dtypes import DType
 from isa_spec.footprint import Strided, Use
 from isa_spec.formula import Number, ceil_div
-from isa_spec.instructions.vector import ON_VECTOR_PIPE, REPEATS, WORDS, strides, typed, ub
+from isa_spec.instructions.vector import MOST_REPEATS, ON_VECTOR_PIPE, REPEATS, WORDS, strides, typed, ub
 from isa_spec.machine import BLOCK, REPEAT
 from isa_spec.record import Cost, Operands, count, forms, instruction
 from isa_spec.undefined import Flow
@@ -13,7 +13,7 @@ from isa_spec.undefined import Flow
 PATTERNS = {"p1111": (0, 1), "p0101": (0, 2), "p1010": (1, 2)}
 PATTERNS |= {"p0001": (0, 4), "p0010": (1, 4), "p0100": (2, 4), "p1000": (3, 4)}
 """The built-in bit masks, each as the first lane that it keeps and the step to the next."""
-MOST_PACKED_LANES = 255 * 64
+MOST_PACKED_LANES = MOST_REPEATS * REPEAT // DType.U32.size
 TRANSPOSE_SIDE = 16
 BLOCKS = REPEAT // BLOCK
 """In a repeat."""

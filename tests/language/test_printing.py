@@ -85,7 +85,7 @@ def test_dump_tensor_shows_fractals_row_by_row(run, capsys, random):
     ("call", "message"),
     [
         (lambda G: T.printf("%d %d", 1), "2 conversions, but 1 values"),
-        (lambda G: T.printf("%q", 1), "no conversion '%q'"),
+        (lambda G: T.printf("%q", 1), "0 conversions"),
         (lambda G: T.printf("%s", G[0, 0]), "known when the kernel is compiled"),
         (lambda G: T.dump_tensor(G, -1, 4), "uint32"),
         (lambda G: T.dump_tensor(G, 1 << 32, 4), "uint32"),

@@ -166,6 +166,43 @@ def test_bilinear_interpolation(in_ub, random, per_block, mask, blk):
     assert_allclose(got, expected, rtol=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("operation", "kinds"),
+    [
+        (lambda y, x: T.tile.transpose(y, x), set()),
+        (lambda y, x: T.tile.gather_mask(y, x, "P1010"), set()),
+        (lambda y, x: T.tile.block_reduce_sum(y, x, 4, 64, 1, 1, 8), set()),
+        (lambda y, x: T.tile.wholereducemax(y, x, 20, 8, 1, 1, 3), set()),
+        (lambda y, x: T.tile.wholereducemax(y, x, 32, 8, 1, 1, 4), {"uninitialised"}),
+        (lambda y, x: T.tile.block_reduce_sum(y, x, 9, 8, 1, 1, 4), {"portability"}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::tilelang.KernelWarning")
+def test_an_undefined_tail_is_harmless_until_it_is_mixed_with_data(operation, kinds):
+    @T.prim_func
+    def main(X: T.Tensor((3, 16)), Y: T.Tensor((16, 16))):
+        with T.Kernel(1, threads=1, is_npu=True):
+            x, y = T.alloc_ub((16, 16), "float32"), T.alloc_ub((16, 16), "float32")
+            T.copy(X, x[:3, :])
+            operation(y, x)
+            T.copy(y, Y)
+
+    kernel = tilelang.compile(main, out_idx=[1], pass_configs={"tl.ascend_auto_sync": True}, checks="warn")
+    kernel(np.ones((3, 16), np.float32))
+    assert {finding.kind for finding in kernel.findings} - {"undefined-padding"} == kinds
+
+
+def test_a_strided_result_must_start_on_a_block(refused):
+    @T.prim_func
+    def main(X: T.Tensor(8)):
+        with T.Kernel(1, threads=1, is_npu=True):
+            x, y = T.alloc_ub(8, "float32"), T.alloc_ub(80, "float32")
+            T.tile.brcb(y[3:67], x, 1, 1, 8)  # here
+
+    with refused("must start on a 32-byte block"):
+        tilelang.compile(main)
+
+
 def test_cleaning_the_cache_shows_an_element_store_to_a_copy():
     def kernel(cleans):
         @T.prim_func

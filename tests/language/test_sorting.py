@@ -32,6 +32,12 @@ def test_topk(in_ub, random, size, count, k, dtype):
     assert_array_equal(got, pairs_of(values[:count], k))
 
 
+def test_topk_of_many_in_a_nearly_full_memory(on_tiles, random):
+    values = with_ties(random, 26000)
+    got = on_tiles(lambda dst, src: T.tile.topk(dst, src, 4200, 26000), np.zeros(8400, np.float32), values)
+    assert_array_equal(got, pairs_of(values, 4200))
+
+
 @pytest.mark.parametrize(("size", "count"), [(256, 77), (256, 3), (6144, 4500), (6144, 5)])
 def test_topk_of_a_run_time_count(on_tiles, random, size, count):
     values, counts = random(size), np.full(8, count, np.int32)
@@ -72,6 +78,20 @@ def test_merge_sort(in_ub, random, lengths):
     assert_array_equal(got.view(np.uint32), joined[ranking(joined[:, 0])].view(np.uint32))
 
 
+def test_a_sort_keeps_the_pairs_that_fit(on_tiles, random):
+    values = random(64)
+    got = on_tiles(lambda dst, src: T.tile.sort(dst, src, 64), np.zeros(20, np.float32), values)
+    assert_array_equal(got, pairs_of(values, 10))
+
+
+def test_a_merge_of_run_time_lengths(on_tiles, random):
+    a, b = (np.stack([-np.sort(random(50)), random(50)], axis=1) for _ in range(2))
+    lengths, before = np.array([13, 41] * 4, np.int32), np.ones((60, 2), np.float32)
+    got = on_tiles(lambda d, a, b, n: T.tile.merge_sort(d, a[: n[0], :], b[: n[1], :]), before, a, b, lengths)
+    joined = np.concatenate([a[:13], b[:41]])
+    assert_array_equal(got, [*joined[ranking(joined[:, 0])], *before[54:]])
+
+
 def test_a_merge_onto_its_own_source_keeps_what_fits(on_tiles, random):
     a, b = (np.stack([-np.sort(random(12)), random(12)], axis=1) for _ in range(2))
     joined = np.concatenate([a, b[1:]])
@@ -89,8 +109,8 @@ def test_init_sort_buf(in_ub, dtype):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda ub: T.tile.topk(ub(8), ub(64), 5, 64), "K is 5, but must be from 1 to the 4 pairs"),
-        (lambda ub: T.tile.sort(ub(64), ub(64), 64), "gives 64 pairs"),
+        (lambda ub: T.tile.topk(ub(8), ub(64), 0, 64), "K must be at least 1"),
+        (lambda ub: T.tile.sort(ub(1), ub(64), 64), "room for a pair"),
         (lambda ub: T.tile.sort(ub(64, "int32"), ub(32, "int32"), 32), "src must be float16 or float32"),
         (lambda ub: T.tile.sort32(ub(96), ub(48), ub(48, "uint32")), "runs of 32"),
         (lambda ub: T.tile.sort32(ub(32), ub(32), ub(32, "uint32")), "8 bytes of dst"),

@@ -98,6 +98,11 @@ def test_pow_with_a_scalar(power):
     assert_within(6, computed(lambda x, y: power(T.pow, x), x), exactly(lambda x: power(np.power, x), x))
 
 
+def test_pow_needs_little_scratch(on_tiles, random):
+    x, y = abs(random(23800)), random(23800)
+    assert_within(6, on_tiles(lambda x, y: T.tile.pow(x, x, y), x, y), exactly(np.power, x, y))
+
+
 def test_float16_is_computed_in_float32():
     x = spread(1, -10, 15).astype(np.float16)
     assert_within(0.51, computed("sin", x, dtype="float16"), exactly(np.sin, x))

@@ -16,6 +16,8 @@ from tilelang.language.errors import CompileTypeError
 from tilelang.language.scalars import as_expr, convert, describe, index, is_run_time, static_int
 from tilelang.language.tensors import is_region, size_of, whole_buffer
 
+_KINDS = {*FLOAT_KINDS, *INTEGER_KINDS, "s"}
+
 
 def _scalar_for(kind: str, value: Any) -> Expr:
     if kind in FLOAT_KINDS:
@@ -31,9 +33,10 @@ def printf(format_str: str, *args: Any) -> Instruction:
     require_launch("T.printf")
     if not isinstance(format_str, str):
         raise CompileTypeError(f"format_str must be a string, not {describe(format_str)}")
-    conversions = [match for match in CONVERSION.finditer(format_str) if match["kind"] != "%"]
+    conversions = [match for match in CONVERSION.finditer(format_str) if match["kind"] in _KINDS]
     if len(conversions) != len(args):
-        raise CompileTypeError(f"the format has {len(conversions)} conversions, but {len(args)} values are given")
+        message = f"the format has {len(conversions)} conversions, but {len(args)} values are given"
+        raise CompileTypeError(message, hint="the conversions are %d %i %u %x %f %e %g %s and %p")
     pieces: dict[str, Any] = {"format0": ""}
     done = 0
     for number, (match, value) in enumerate(zip(conversions, args, strict=True)):
@@ -53,8 +56,6 @@ def printf(format_str: str, *args: Any) -> Instruction:
 def _conversion(match: re.Match[str], value: Any) -> str:
     """A conversion as a core prints it. Strings are put in now, since cores have none."""
     kind = match["kind"]
-    if not kind or kind not in f"{FLOAT_KINDS}{INTEGER_KINDS}s":
-        raise CompileError(f"T.printf has no conversion {match[0]!r}", hint="it has %d %i %u %x %f %e %g %s and %p")
     if is_region(value):
         return match[0] if kind in INTEGER_KINDS else "%p"
     if kind != "s":

@@ -3,6 +3,7 @@
 Such an operand is only an address: the strides count from a region's first element, on through its buffer.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,6 @@ from compiler.ir.arithmetic import ceil_div, maximum, minimum, product
 from compiler.ir.nodes import Buffer, Expr, Lanes, Map, Stmt, View
 from compiler.operations.record import Operation
 from isa_spec.dtypes import DType
-from isa_spec.formula import round_up
 from isa_spec.machine import BLOCK, REPEAT, Memory
 from tilelang.language.builder import Instruction, current, portability
 from tilelang.language.errors import CompileTypeError
@@ -100,7 +100,8 @@ def repeated(operation: Operation, repeat: Expr, *preparation: Stmt, **arguments
         run, room = reach.run, build.constant(reach.room)
         needed = build.constant((repeat - 1) * reach.step + reach.span)
         arguments[name] = run
-        if needed is not None and room is not None and needed > round_up(room, BLOCK):
+        padding = run.buffer.version_bytes - math.prod(run.buffer.dims) * run.buffer.dtype.size
+        if needed is not None and room is not None and needed > room + padding:
             _note_overrun(run)
             arguments[name] = longer = scratch_run(f"{run.buffer.name}_longer", run.buffer.dtype, needed)
             inside = build.view(longer.buffer, [0], [size_of(run)])

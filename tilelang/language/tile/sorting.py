@@ -25,11 +25,18 @@ def _ranked_regions(dst: Any, src: Any) -> tuple[View, View]:
     return target, source
 
 
-def _pairs_in(target: View) -> int:
-    room = build.constant(size_of(target))
-    if room is None or room < 2:
+def _pairs_in(target: View, wanted: int | None) -> int:
+    """How many pairs `dst` holds. A card writes the `wanted` number, whatever that is."""
+    size = build.constant(size_of(target))
+    if size is None or size < 2:
         raise CompileError(f"dst must have a constant size, with room for a pair; {target.buffer.name} has not")
-    return room // 2
+    if wanted is not None and wanted > size // 2:
+        _note_overrun(target)
+    return size // 2
+
+
+def _note_overrun(target: View) -> None:
+    portability(f"the results do not all fit in {target.buffer.name}; a card runs on past it")
 
 
 def topk(dst: Any, src: Any, K: Any, actual_num: Any) -> Instruction:
@@ -38,20 +45,19 @@ def topk(dst: Any, src: Any, K: Any, actual_num: Any) -> Instruction:
     Each index is a number in the values' dtype.
     """
     target, source = _ranked_regions(dst, src)
-    pairs, room = static_int(K, "K"), _pairs_in(target)
-    if not 0 < pairs <= room:
-        raise CompileError(f"K is {pairs}, but must be from 1 to the {room} pairs that {target.buffer.name} holds")
+    wanted = static_int(K, "K")
+    if wanted < 1:
+        raise CompileError(f"K must be at least 1, not {wanted}")
+    pairs = min(wanted, _pairs_in(target, wanted))
     return Instruction(TOPK(src=source, dst=target, count=limited_count(actual_num, source), pairs=pairs))
 
 
 def sort(dst: Any, src: Any, actual_num: Any) -> Instruction:
     """As `topk`, keeping all. Pairs from `actual_num` up to the next multiple of 32 have the value -inf."""
     target, source = _ranked_regions(dst, src)
-    count, room = limited_count(actual_num, source), _pairs_in(target)
-    known = build.constant(count)
-    if known is not None and known > room:
-        raise CompileError(f"sorting {known} elements gives {known} pairs, but {target.buffer.name} holds {room}")
-    most = known or build.constant(size_of(source)) or room
+    count = limited_count(actual_num, source)
+    room = _pairs_in(target, build.constant(count))
+    most = build.constant(count) or build.constant(size_of(source)) or room
     return Instruction(TOPK(src=source, dst=target, count=count, pairs=min(round_up(most, SORT_RUN), room)))
 
 
@@ -65,7 +71,9 @@ def sort32(dst: Any, src0: Any, src1: Any) -> Instruction:
         raise CompileError(f"src0 must hold runs of {SORT_RUN}, but it has {build.constant(size_of(scores))} elements")
     room = minimum(size_of(tags), size_of(target) * target.buffer.dtype.size // RECORD)
     if exceeds(size_of(scores), room):
-        raise CompileError(f"each value in src0 needs a tag in src1 and {RECORD} bytes of dst")
+        if differ(room % SORT_RUN, build.ZERO):
+            raise CompileError(f"each value in src0 needs a tag in src1 and {RECORD} bytes of dst")
+        _note_overrun(target)
     records = minimum(size_of(scores), room) // SORT_RUN * SORT_RUN
     return Instruction(SORT32(scores=scores, tags=tags, dst=target, records=records))
 
@@ -82,7 +90,7 @@ def merge_sort(dst: Any, src0: Any, src1: Any, src2: Any = None, src3: Any = Non
             raise CompileError(f"{source.buffer.name} must hold (value, tag) pairs, but its size here is odd")
     total: Expr = sum((size_of(source) // 2 for source in lists), build.ZERO)
     if exceeds(total, size_of(target) // 2):
-        portability(f"the merged pairs do not all fit in {target.buffer.name}; a card runs on past it")
+        _note_overrun(target)
     records = minimum(total, size_of(target) // 2)
     named: dict[str, Any] = dict(zip(MERGE_LISTS, lists, strict=False))
     return Instruction(MERGE(**named, dst=target, records=records))
