@@ -39,7 +39,7 @@ def random(shape, dtype, seed=0):
 
 def whole_numbers(shape, dtype, seed=0):
     """Products of these are exact in any order of summation."""
-    dtype = ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype
+    dtype = ml_dtypes.bfloat16 if str(dtype) == "bfloat16" else dtype
     return np.random.default_rng(seed).integers(-3, 4, shape).astype(dtype)
 
 
