@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any, TypeVar
 
-from compiler.ir.arithmetic import Ranges, all_of, any_of, as_index, bounds, compare, index_op
+from compiler.ir.arithmetic import Ranges, all_of, any_of, as_index, bounds, compare, index_op, linear
 from compiler.ir.build import call, expr
 from compiler.ir.nodes import Address, Buffer, Call, Const, Expr, Load, Node, Store, Var, View
 from compiler.ir.traverse import is_lanewise, leaves, map_children
@@ -11,6 +11,9 @@ from isa_spec.dtypes import DType
 from isa_spec.instructions.scalar import COMPARISONS
 
 N = TypeVar("N", bound=Node)
+
+_RING = ("add", "sub", "mul", "neg", "cast")
+"""What gives the same low bits whether or not its operands have wrapped."""
 
 
 def fold(root: N, ranges: Ranges, data: Collection[Var] = ()) -> Any:
@@ -57,12 +60,14 @@ def _fold_call(value: Call, ranges: Ranges, data: Collection[Var]) -> Expr:
         return all_of(args) if function == "and" else any_of(args)
     if is_lanewise(value) or not all(arg.type.is_int and arg.type is not DType.U64 for arg in args):
         return value
+    if function not in _RING and any(_may_wrap(arg, ranges) for arg in args):
+        return value
     if function in COMPARISONS:
         return compare(function, args[0], args[1], ranges)
     holds_data = any(isinstance(leaf, Buffer) or leaf in data for leaf in leaves(value))
     if not dtype.is_int or dtype is DType.U64 or (holds_data and dtype is not DType.I64):
         return value
-    if function in ("add", "sub", "mul", "neg", "cast"):
+    if function in _RING:
         exact = [_unwrapped(arg, dtype) for arg in args]
         if function != "cast":
             exact = [0 - exact[0] if function == "neg" else index_op(function, exact[0], exact[1])]
@@ -70,6 +75,11 @@ def _fold_call(value: Call, ranges: Ranges, data: Collection[Var]) -> Expr:
     if function in ("floordiv", "floormod", "min", "max"):
         return _wrapped(index_op(function, args[0], args[1], ranges), dtype, ranges)
     return value
+
+
+def _may_wrap(value: Expr, ranges: Ranges) -> bool:
+    """Whether a sum or product may pass 64 bits, as a hash does, so that its terms say nothing of its size."""
+    return value not in linear(value).terms and bounds(value, ranges) == DType.I64.int_range
 
 
 def _unwrapped(value: Expr, dtype: DType) -> Expr:

@@ -36,6 +36,17 @@ def value(w, dtype, leaf, dtypes, depth=2):
     return form.format(a=a, b=b, small=w.pick(1, 2, 3, 4, 7))
 
 
+def integer(w, depth=3):
+    """int32 arithmetic on indices, which the compiler folds by their ranges. It may be negative, and may wrap."""
+    if depth == 0 or w.chance(0.2):
+        return str(w.rng.choice(w.indices))
+    a, b = integer(w, depth - 1), integer(w, depth - 1) if w.chance(0.4) else w.pick(1, 2, 3, 8, -3, -8, 1103515245)
+    divisor = w.pick(2, 3, 4, -4, f"({b} | 1)")
+    forms = [*_ANY * 2, *_SIGNED, *_BITWISE, "T.if_then_else({a} < {b}, {a}, 5)"]
+    forms += [form.replace("{small}", str(divisor)) for form in _DIVISION]
+    return w.pick(*forms).format(a=a, b=b, small=w.pick(1, 4, 30))
+
+
 def comparison(w, leaf, dtypes):
     dtype = w.pick(*dtypes)
     test = f"{leaf(dtype)} {w.pick(*COMPARISONS.values())} {leaf(dtype) if w.chance(0.5) else literal(w, dtype)}"

@@ -14,7 +14,7 @@ from tilelang.engine.driver import Source
 from tilelang.engine.settings import Request
 
 TARGETS = tuple(itertools.product(("A2", "A5"), (0, 1, 2)))
-"""Platforms and opt_levels."""
+"""Each is a platform and an opt_level, and then any passes to disable."""
 SCHEDULES = (None, 1, 2)
 SIZES = {"n": 3, "N": 37}
 """The values of the scalar parameter and the symbolic dimension that a kernel may have."""
@@ -35,8 +35,8 @@ def check_source(source, targets=TARGETS):
 
 def check(prim_func, pass_configs, targets=TARGETS):
     inputs, expected, seen = random_inputs(prim_func.kernel), None, set()
-    for platform, opt_level in targets:
-        request = Request(platform=platform, opt_level=opt_level, pass_configs=pass_configs)
+    for platform, opt_level, *disabled in targets:
+        request = Request(platform=platform, opt_level=opt_level, disable_passes=disabled, pass_configs=pass_configs)
         source = Source.of(prim_func, request.resolve())
         try:
             listing = source.compile()
@@ -49,8 +49,8 @@ def check(prim_func, pass_configs, targets=TARGETS):
                 assert format_listing(parsed) == text, "the listing changes when it is printed and parsed"
                 _check_runs(Simulator(parsed, source.options.platform), inputs, expected)
         except Exception as error:
-            error.target = platform, opt_level
-            error.add_note(f"on {platform} at opt_level {opt_level}")
+            error.target = platform, opt_level, *disabled
+            error.add_note(f"on {platform} at opt_level {opt_level}, with {disabled or 'no pass'} disabled")
             raise
 
 

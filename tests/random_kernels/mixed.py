@@ -1,11 +1,11 @@
 """Cube and vector stages that feed each other, through workspaces or by direct copies."""
 
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 
 from tests.random_kernels.cube import Product
 from tests.random_kernels.tiles import Tiles
 from tests.random_kernels.vector import make_small, statements
-from tests.random_kernels.writer import Index, span, subscript
+from tests.random_kernels.writer import Index, launch, span, subscript
 
 
 class _Chain:
@@ -17,7 +17,19 @@ class _Chain:
         self.own_rows = self.rows // 2 if explicit_vid else self.rows
         core = Index("(cid * 2 + vid)", 2 * block.most + 1) if explicit_vid else block
         self.tiles = Tiles(w, core, (self.own_rows, self.cols))
-        self.tiles.dtypes, self.tiles.pins = ["float32"], False
+        self.tiles.dtypes, self.tiles.pins, self.tiles.adds_sync = ["float32"], False, False
+        self.cube_first, self._cube_end = w.chance(0.3), 0
+
+    @contextmanager
+    def _on_cube(self):
+        """With `cube_first` all the cube's statements precede the vector cores', even those that feed them."""
+        lines, start = self.w.lines, len(self.w.lines)
+        yield
+        if self.cube_first:
+            own = lines[start:]
+            del lines[start:]
+            lines[self._cube_end : self._cube_end] = own
+            self._cube_end += len(own)
 
     def _workspace(self, dtype):
         """A block's matrix in a new workspace, and a vector core's rows of it."""
@@ -26,9 +38,10 @@ class _Chain:
         return subscript(tensor, "cid", ":", ":"), subscript(tensor, "cid", own, ":")
 
     def to_vector(self, product):
-        tile = self.tiles.declare("float32", self.tiles.shape)
-        whole, own = (tile, None) if self.direct else self._workspace("float32")
-        self.w.line(f"T.copy({product.c}, {whole})")
+        with self._on_cube():
+            tile = self.tiles.declare("float32", self.tiles.shape)
+            whole, own = (tile, None) if self.direct else self._workspace("float32")
+            self.w.line(f"T.copy({product.c}, {whole})")
         if own:
             self.w.line(f"T.copy({own}, {tile})")
         self.tiles.live.append(tile)
@@ -38,26 +51,35 @@ class _Chain:
         make_small(self.tiles, tile)
         narrow = self.tiles.declare(self.dtype, tile.shape)
         self.w.line(f"T.copy({tile}, {narrow})")
-        operand = product.allocate("L1", self.dtype, [self.rows, self.cols])
+        with self._on_cube():
+            operand = product.allocate("L1", self.dtype, [self.rows, self.cols])
         whole, own = (None, operand) if self.direct else self._workspace(self.dtype)
-        self.w.line(f"T.copy({narrow}, {own})")
+        if self.w.chance(0.2):
+            with self.w.block(f"for {(row := self.w.name('row'))} in T.serial({self.own_rows})"):
+                first = f"vid * {self.own_rows} + " * self.explicit_vid
+                place = subscript(operand, row, ":") if self.direct else whole.replace(":", first + row, 1)
+                self.w.line(f"T.copy({narrow}[{row}, :], {place})")
+        else:
+            self.w.line(f"T.copy({narrow}, {own})")
         if whole:
-            self.w.line(f"T.copy({whole}, {operand})")
+            with self._on_cube():
+                self.w.line(f"T.copy({whole}, {operand})")
         return operand
 
     def stages(self, total):
         """Alternate between the cores. What the vector cores get is added to `total`, if there is one."""
-        w, tiles = self.w, self.tiles
+        w, tiles, self._cube_end = self.w, self.tiles, len(self.w.lines)
         with tiles.lifetime():
             tile = tiles.new("float32", tiles.shape) if w.chance(0.35) else None
             for last in (False, True)[w.chance(0.6) :]:
-                product = Product(w, self.dtype, self.rows, self.cols)
-                if tile:
-                    product.multiply(product.operands(self.to_cube(tile, product), self.cols), True)
-                else:
-                    product.compute()
-                if last and tile and w.chance(0.5):
-                    product.store(self.block)
+                with self._on_cube():
+                    product = Product(w, self.dtype, self.rows, self.cols)
+                operand = tile and self.to_cube(tile, product)
+                with self._on_cube():
+                    product.multiply(product.operands(operand, self.cols), True) if operand else product.compute()
+                    if ends_here := last and operand and w.chance(0.5):
+                        product.store(self.block)
+                if ends_here:
                     return
                 tile = self.to_vector(product)
                 if total:
@@ -66,7 +88,9 @@ class _Chain:
 
     def _vector_work(self, tile):
         if self.w.chance(0.4):
+            shared = self.w.indices
             statements(self.w, self.tiles, 1, depth=1)
+            self.w.indices = shared  # the cube core cannot see an index that was read from UB
         else:
             self.w.line(f"T.tile.add({tile}, {tile}, {self.w.run_time_index(3)})")
 
@@ -74,13 +98,13 @@ class _Chain:
 def mixed_kernel(w):
     w.keys |= {"auto_sync", "auto_cv_combine", "auto_cross_core_sync", "memory_planning"}
     block, threads = Index("cid", w.pick(0, 1)), w.pick(None, None, 1, 2)
-    launch = f"T.Kernel({block.most + 1}, is_npu=True" + (
-        f", threads={threads}) as cid" if threads else ") as (cid, vid)"
-    )
-    with w.block(f"with {launch}", block):
+    with launch(w, block.most + 1, threads):
+        w.indices = [index for index in w.indices if index.text != "vid"]  # the cores must agree on control flow
         chain = _Chain(w, block, explicit_vid=not threads)
         with chain.tiles.lifetime():
             total = chain.tiles.new("float32", chain.tiles.shape) if w.chance(0.6) else None
             with w.loop(pipelined=0) if w.chance(0.2) else nullcontext():
-                with w.loop(pipelined=0.7) if w.chance(0.8) else nullcontext():
-                    chain.stages(total)
+                for _ in range(w.pick(1, 1, 1, 2)):
+                    with w.loop(pipelined=0.7) if w.chance(0.8) else nullcontext():
+                        with w.block(f"if {w.condition()}") if w.chance(0.15) else nullcontext():
+                            chain.stages(total)

@@ -35,7 +35,7 @@ def _without(lines, at):
         return len(line) - len(line.lstrip())
 
     end = next((n for n in range(at + 1, len(lines)) if depth(lines[n]) <= depth(lines[at])), len(lines))
-    if "barrier" in lines[at] and "barrier" not in lines[at - 1]:
+    if "_flag" in lines[at] or ("barrier" in lines[at] and "barrier" not in lines[at - 1]):
         return
     yield lines[:at] + lines[end:]
     if end > at + 1 and not lines[at].lstrip().startswith("with"):

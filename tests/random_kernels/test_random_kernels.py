@@ -8,8 +8,9 @@ from hypothesis import Phase, given, reject, settings
 from hypothesis import strategies as st
 
 from compiler.errors import CapacityError
+from compiler.pipeline import PIPELINE
 from tests.random_kernels.cube import cube_kernel
-from tests.random_kernels.harness import check_source
+from tests.random_kernels.harness import TARGETS, check_source
 from tests.random_kernels.mixed import mixed_kernel
 from tests.random_kernels.shrink import shrink
 from tests.random_kernels.vector import vector_kernel
@@ -17,6 +18,7 @@ from tests.random_kernels.whole_tensor import whole_tensor_kernel
 from tests.random_kernels.writer import Writer
 
 SHARES = {vector_kernel: 0.4, cube_kernel: 0.2, mixed_kernel: 0.15, whole_tensor_kernel: 0.25}
+OPTIONAL_PASSES = [step.name for step in PIPELINE if step.when_disabled]
 COUNT = int(os.environ.get("RANDOM_KERNELS", 20))
 
 
@@ -36,7 +38,7 @@ def test_listings_agree_with_the_interpreter(family):
     def agrees(seed):
         source = source_of(family, seed)
         try:
-            check_source(source)
+            check_source(source, [*TARGETS, ("A2", 1, OPTIONAL_PASSES[seed % len(OPTIONAL_PASSES)])])
         except CapacityError:
             reject()
         except Exception as error:

@@ -66,3 +66,26 @@ def test_a_multiply_of_single_fractals(allocate):
             T.copy(c, C)
 
     check(main, AUTO_SYNC)
+
+
+def test_64_bit_products_wrap_before_they_are_divided_or_compared():
+    @T.macro
+    def work(t, n):
+        for i in T.serial(8):
+            t[0, i] = t[0, i] * 100 // 2
+            t[1, i] = T.if_then_else(t[1, i] * 3 + 0x7FFFFFFFFFFF0000 > t[1, i] * 3, 1, 2)
+
+    on_one_tile((2, 8), "int64", work)
+
+
+def test_a_value_of_a_variable_is_not_reused_after_a_loop_changes_it():
+    @T.macro
+    def work(t, n):
+        count = T.alloc_var("int32", init=1)
+        t[0] = count * 5
+        for _ in T.serial(n):
+            count += 1
+            t[1] = count * 5
+        t[2] = count * 5
+
+    on_one_tile(8, "int32", work)

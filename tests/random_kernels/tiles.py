@@ -4,13 +4,13 @@ A tile is made when a statement first wants one. It is defined there and then, a
 own at the end of that block, so that every effect shows and nothing undefined is read.
 """
 
+import math
 from contextlib import contextmanager
 
 from tests.random_kernels.expressions import literal
 from tests.random_kernels.writer import FLOATS, INTEGERS, Array, Index, fixed, size_of, span, subscript
 
 _DTYPE_WEIGHTS = dict.fromkeys(FLOATS + INTEGERS, 1) | {"float16": 6, "float32": 8, "int32": 3, "bfloat16": 2}
-_MOST_BYTES = 12288
 
 
 class Tiles:
@@ -20,10 +20,17 @@ class Tiles:
         self.dtypes = [w.weighted(_DTYPE_WEIGHTS) for _ in range(w.pick(1, 1, 2, 3))]
         cols = w.pick(1, 3, 4, 8, 12, 16, 16, 24, 32, 32, 33, 64, 64, 100, 128, 136, 300, 1100)
         rows = w.pick(1, 2, 3, 4, 8, 8, 9, 16, 20, 270)
-        most = _MOST_BYTES // max(map(size_of, self.dtypes))
-        self.shape = shape or (max(min(rows, most // cols), 1), cols)
+        most = 12288 // max(map(size_of, self.dtypes))
+        if w.chance(0.08):  # past the limits of one instruction, and of the compiler's scratch
+            rows, cols, most = w.pick(3, 70, 300, 600), w.pick(8, 20, 64, 200, 2100, 9000), 3 * most
+        self.shape = shape or (max(min(rows, most // cols), 1), min(cols, most))
+        self.reuse = w.pick(0.6, 0.6, 0.9)
+        self.whole = w.pick(0.6, 0.9)
+        """How often an operand is a whole tile of the kernel's own shape."""
+        self.weights = None
+        """Of the kinds of statement, if they are not the usual ones."""
         self.live = []
-        self.pins = w.chance(0.12)
+        self.pins, self.adds_sync = w.chance(0.12), w.chance(0.08)
         self._pinned_end = 0
         self._owned = {}
 
@@ -32,8 +39,17 @@ class Tiles:
         self.drain()
 
     def drain(self):
-        if "auto_sync" not in self.w.keys:
-            self.w.line("T.barrier_all()")
+        """Order a statement before the next. Under automatic sync, whatever the author adds must do no harm."""
+        w = self.w
+        if "auto_sync" not in w.keys:
+            w.line("T.barrier_all()")
+        elif self.adds_sync and w.chance(0.3):
+            src, dst = w.rng.sample(["mte2", "v", "mte3"], 2)
+            event = f'("{src}", "{dst}", {w.pick(0, 1, 9, w.run_time_index(1))})'
+            there_and_back = [f"T.set_flag{event}", f"T.wait_flag{event}"]
+            there_and_back += [f'T.{action}_flag("{dst}", "s", 2)' for action in ("set", "wait")]
+            for line in w.pick(["T.barrier_all()"], [f'T.pipe_barrier("{src}")'], there_and_back):
+                w.line(line)
 
     @contextmanager
     def lifetime(self):
@@ -105,20 +121,22 @@ class Tiles:
         ]
         if self._reuses(fitting):
             return w.pick(*fitting)
-        shape = [max(extent, 1) + w.pick(0, 0, 0, 0, 1, 8, 16) for extent in extents]
+        shape = [max(extent, 1) + (0 if w.chance(self.whole) else w.pick(1, 8, 16)) for extent in extents]
         if len(shape) == 2:
             shape[0] = min(shape[0], extents[0] + 1) if shape[1] > 128 else shape[0]
             shape[1] = min(shape[1], extents[1] + 1) if shape[0] > 128 else shape[1]
         return self.new(dtype, [2] * w.chance(0.15) + shape)
 
     def _reuses(self, fitting):
-        return fitting and self.w.chance(0.6 + 0.15 * len(fitting))
+        return fitting and self.w.chance(self.reuse + 0.15 * len(fitting))
 
-    def extents(self, run_time=0.15):
+    def extents(self, run_time=True):
         """The rows and columns of a statement's operands: mostly the kernel's own."""
         w = self.w
-        sizes = [size if w.chance(0.7) else w.rng.randint(1, size) for size in self.shape]
-        return [w.run_time_index(size) if w.chance(run_time) else fixed(size) for size in sizes]
+        sizes = [size if w.chance(self.whole) else w.rng.randint(1, size) for size in self.shape]
+        return [
+            w.run_time_index(size) if run_time and w.chance((1 - self.whole) / 2) else fixed(size) for size in sizes
+        ]
 
     def origin(self, tile, extents):
         """Where a box of `extents` starts in a tile, on every axis."""
@@ -133,6 +151,15 @@ class Tiles:
             return str(tile)
         origin, lead = self.origin(tile, sizes), len(tile.shape) - len(extents)
         return subscript(tile, *origin[:lead], *map(span, origin[lead:], extents))
+
+    def flat_region(self, dtype, extents):
+        """An operand that is read as a flat run, so that it may have another shape with as many elements."""
+        w, size = self.w, math.prod(extent.most for extent in extents)
+        if w.chance(0.85) or any(extent != fixed(extent.most) for extent in extents):
+            return self.region(dtype, extents)
+        rows = w.pick(*(rows for rows in (1, 2, 3, 4, 8, extents[-1].most, size) if size % rows == 0))
+        shape = w.pick([size], [rows, size // rows])
+        return self.exactly(dtype, shape) if w.chance(0.5) else self.region(dtype, list(map(fixed, shape)))
 
     def element(self, dtype):
         tile = self.holding(dtype, [1])

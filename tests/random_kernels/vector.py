@@ -1,9 +1,12 @@
 """The statements of a vector core. Each function writes one kind, over operands from `Tiles`."""
 
-from tests.random_kernels.expressions import COMPARISONS, comparison, literal, value
+import math
+from contextlib import nullcontext
+
+from tests.random_kernels.expressions import COMPARISONS, comparison, integer, literal, value
 from tests.random_kernels.parallel import parallel_loop
 from tests.random_kernels.tiles import Tiles
-from tests.random_kernels.writer import FLOATS, Index, fixed, size_of, span, subscript
+from tests.random_kernels.writer import FLOATS, INTEGERS, Index, fixed, launch, size_of, span, subscript
 
 _CAST_MODES = ("CAST_NONE", "CAST_RINT", "CAST_ROUND", "CAST_FLOOR", "CAST_CEIL", "CAST_TRUNC")
 _ATOMIC_DTYPES = ("float16", "float32", "bfloat16", "int16", "int32")
@@ -12,14 +15,14 @@ _ATOMIC_DTYPES = ("float16", "float32", "bfloat16", "int16", "int32")
 def binary(w, tiles, dtype):
     own = ("div",) if dtype in FLOATS else ("bitwise_and", "bitwise_or", "bitwise_xor")
     name, extents = w.pick("add", "sub", "mul", "max", "min", *own), _extents(w, tiles)
-    dst, a = (tiles.region(dtype, extents) for _ in range(2))
-    b = tiles.scalar(dtype) if w.chance(0.35) and name != "bitwise_xor" else tiles.region(dtype, extents)
+    dst, a = (tiles.flat_region(dtype, extents) for _ in range(2))
+    b = tiles.scalar(dtype) if w.chance(0.35) and name != "bitwise_xor" else tiles.flat_region(dtype, extents)
     tiles.statement(f"T.tile.{name}({dst}, {dst if w.chance(0.25) else a}, {b})")
 
 
 def unary(w, tiles, dtype):
     extents = _extents(w, tiles)
-    dst, src = (tiles.region(dtype, extents) for _ in range(2))
+    dst, src = (tiles.flat_region(dtype, extents) for _ in range(2))
     count = w.index(extents[0].most * extents[-1].most if len(extents) > 1 else extents[0].most)
     forms = ["abs({})", "relu({})", f"clamp({{}}, 1, 9, {count})", f"axpy({{}}, {literal(w, dtype)})"]
     if dtype in FLOATS:
@@ -38,25 +41,31 @@ def fill(w, tiles, dtype):
 
 
 def convert(w, tiles, dtype):
-    extents, to = _extents(w, tiles), w.pick(*tiles.dtypes)
+    extents, to = _extents(w, tiles), w.pick(*tiles.dtypes, w.pick(*FLOATS, *INTEGERS))
     src, dst = tiles.region(dtype, extents), tiles.region(to, extents)
-    if to == dtype or w.chance(0.5):
+    if (dtype, to) == ("int32", "float16"):
+        tiles.statement(f"T.set_deq_scale({w.pick(1.0, 0.125)})")
+    if (to == dtype and dtype != "float32") or w.chance(0.4):
         tiles.statement(f"T.copy({src}, {dst})")
     else:
-        mode = w.pick(*_CAST_MODES) if dtype in FLOATS else "CAST_NONE"
+        odd = ["CAST_ODD"] * ((dtype, to) == ("float32", "float16"))
+        mode = w.pick(*_CAST_MODES, *odd)
         size = tiles.shape[0] * tiles.shape[1]
         tiles.statement(f'T.tile.cast({dst}, {src}, "{mode}", {size if w.chance(0.6) else w.index(size)})')
 
 
 def broadcast(w, tiles, dtype):
-    (rows, cols), axis = tiles.extents(run_time=0), w.pick(0, 1)
+    (rows, cols), axis = tiles.extents(run_time=False), w.pick(0, 1)
     source = w.pick([cols], [fixed(1), cols]) if axis == 0 else w.pick([rows], [rows, fixed(1)])
     dst, src = tiles.region(dtype, [rows, cols]), tiles.exactly(dtype, [extent.most for extent in source])
-    tiles.statement(f"T.tile.broadcast({dst}, {src}, axis={axis})")
+    if axis == 1 and w.chance(0.3) and str(dst).count(",") < 2:
+        tiles.statement(f"T.tile.row_expand_mul({dst}, {tiles.region(dtype, [rows, cols])}, {src})")
+    else:
+        tiles.statement(f"T.tile.broadcast({dst}, {src}, axis={axis})")
 
 
 def compare_and_select(w, tiles, dtype):
-    extents = _extents(w, tiles, run_time=0)
+    extents = _extents(w, tiles, run_time=False)
     shape = [extent.most for extent in extents]
     mask = tiles.exactly("uint8", [max(-(-tiles.shape[0] * tiles.shape[1] // 8), 32)])
     a = tiles.region(dtype, extents)
@@ -71,17 +80,20 @@ def compare_and_select(w, tiles, dtype):
 
 
 def reduce(w, tiles, dtype):
-    extents, how, clear = _extents(w, tiles, run_time=0), w.pick("sum", "max", "min"), w.chance(0.7)
+    extents, how, clear = _extents(w, tiles, run_time=False), w.pick("sum", "max", "min"), w.chance(0.7)
     dim = w.pick(-1, -1, 0)
     count = 1 if len(extents) == 1 else extents[0 if dim else 1].most
-    src = tiles.region(dtype, extents)
-    if len(extents) == 1 and "," in src or src.count(",") > 1:
-        src = tiles.exactly(dtype, [extent.most for extent in extents])
+    src = tiles.region(dtype, extents) if len(extents) == 2 else tiles.exactly(dtype, [extents[0].most])
     out = tiles.exactly(dtype, [count, 1] if len(extents) == 2 and dim and w.chance(0.3) else [count])
+    out = tiles.region(dtype, [fixed(count)]) if w.chance(0.3) else out
+    corner = ""
+    if len(extents) == 2 and w.chance(0.2):
+        rows, cols = (w.rng.randint(1, extent.most) for extent in extents)
+        corner = f", real_shape={[0, cols] if dim else [rows, 0]}"
     if how == "sum" and dtype in FLOATS:
         for operand in (src, out)[: 1 if clear else 2]:
             make_small(tiles, operand)
-    tiles.statement(f"T.reduce_{how}({src}, {out}, dim={dim}, clear={clear})")
+    tiles.statement(f"T.reduce_{how}({src}, {out}, dim={dim}, clear={clear}{corner})")
 
 
 def make_small(tiles, region):
@@ -111,6 +123,23 @@ def store(w, tiles, dtype):
     tiles.statement(f"T.tile.atomic_add({gm}, {tile})" if atomic else f"T.copy({tile}, {gm})")
 
 
+def window(w, tiles, dtype):
+    """A copy from or to a tensor with more axes than the tile, named by its origin or with unit axes between."""
+    rows, cols = tiles.shape
+    shape = w.pick([rows, cols], [rows, cols], [2, -(-rows // 2), cols], [cols], [cols, 1], [1, cols])
+    tile, extents = tiles.exactly(dtype, shape), [cols] if 1 in shape[-2:] and w.chance(0.5) else list(shape)
+    extents = extents if math.prod(extents) == tile.size else list(shape)
+    by_origin = extents == list(shape) and w.chance(0.4)
+    for _ in range(0 if by_origin else w.pick(0, 1, 2)):
+        extents.insert(w.rng.randrange(len(extents)), 1)
+    sizes = [max(extent + w.pick(0, 0, 1, 3, -1), 1) for extent in extents]
+    tensor, origin = w.tensor("x", dtype, [tiles.core.most + 1, *sizes]), [w.index(w.pick(0, 1, 2)) for _ in sizes]
+    parts = (start if by_origin or n == 1 else span(start, n) for start, n in zip(origin, extents, strict=True))
+    if by_origin or extents[-1] > 1:
+        gm = subscript(tensor, tiles.core, *parts)
+        tiles.statement(f"T.copy({gm}, {tile})" if w.chance(0.5) else f"T.copy({tile}, {gm})")
+
+
 def _box(w, tensor, own, extents):
     """A box of a core's own matrix, which may be partly or wholly outside it."""
     row, col = (w.index(w.pick(1, size // 2, size + 1)) for size in tensor.shape[1:])
@@ -119,13 +148,18 @@ def _box(w, tensor, own, extents):
 
 def scalar_work(w, tiles, dtype):
     def element(kind):
+        if w.chance(0.2):
+            return f'T.cast({integer(w)}, "{kind}")'
+        return stored(kind)
+
+    def stored(kind):
         if w.chance(0.75):
             return tiles.element(kind)
         tensor, own = tiles.owned(kind, by_element=True)
         return subscript(tensor, own, *(w.index(size - 1) for size in tensor.shape[1:]))
 
     kind = w.weighted({"store": 4, "name": 1, "variable": 1, "branch": 1, "index": 1})
-    target, result = element(dtype), value(w, dtype, element, tiles.dtypes)
+    target, result = stored(dtype), value(w, dtype, element, tiles.dtypes)
     if kind == "store":
         tiles.statement(f"{target} {w.pick('=', '=', '+=')} {result}")
     elif kind == "branch":
@@ -147,18 +181,18 @@ def scalar_work(w, tiles, dtype):
         tiles.statement(f"{target} = {name}")
 
 
-def _extents(w, tiles, run_time=0.15):
+def _extents(w, tiles, run_time=True):
     return tiles.extents(run_time)[w.chance(0.2) :]
 
 
 _WEIGHTS = {
     binary: 4, unary: 2, fill: 1, convert: 2, broadcast: 1, compare_and_select: 1, reduce: 2, load: 3, store: 3,
-    scalar_work: 2, parallel_loop: 6,
+    window: 2, scalar_work: 2, parallel_loop: 5,
 }  # fmt: skip
 
 
 def statement(w, tiles):
-    w.weighted(_WEIGHTS)(w, tiles, w.pick(*tiles.dtypes))
+    w.weighted(tiles.weights or _WEIGHTS)(w, tiles, w.pick(*tiles.dtypes))
 
 
 def statements(w, tiles, count, depth):
@@ -176,20 +210,28 @@ def statements(w, tiles, count, depth):
 
 
 def vector_kernel(w):
-    blocks = w.pick(1, 2)
-    w.keys |= {key for key in ("auto_sync", "memory_planning") if w.chance(0.8 if key == "auto_sync" else 0.4)}
-    indices = Index("cid", blocks - 1), Index("vid", 1)
-    with w.block(f"with T.Kernel({blocks}, is_npu=True) as (cid, vid)", *indices), w.block('with T.Scope("V")'):
-        tiles = Tiles(w, Index("(cid * 2 + vid)", 2 * blocks - 1))
-        crowded = "memory_planning" in w.keys
-        if crowded:
-            _crowd(w, tiles)
-        with tiles.lifetime():
-            for _ in range(w.pick(0, 1, 2)):
-                tiles.new(tiles.dtypes[0], tiles.shape)
-            statements(w, tiles, w.pick(1, 2, 3), depth=2)
-        if crowded:
-            _crowd(w, tiles)
+    blocks, threads = w.pick(1, 2), w.pick(None, None, None, 1, 2)
+    shares = {"auto_sync": 1 if threads == 2 else 0.8, "memory_planning": 0.4, "auto_cv_combine": 0.3}
+    w.keys |= {key for key, share in shares.items() if w.chance(share)}
+    with launch(w, blocks, threads) as core:
+        with nullcontext() if "auto_cv_combine" in w.keys else w.block('with T.Scope("V")'):
+            _vector_stream(w, Tiles(w, core))
+
+
+def _vector_stream(w, tiles):
+    count, depth = w.pick(1, 2, 3), 2
+    if w.chance(0.3):  # long runs of plain work on few tiles, which is what makes synchronisation hard
+        tiles.weights, tiles.reuse, count, depth = {load: 3, store: 3, binary: 3, scalar_work: 1}, 0.8, 4, 3
+        tiles.dtypes, tiles.shape, tiles.whole = ["float32"], (2, 16), 0.95
+    crowded = "memory_planning" in w.keys and math.prod(tiles.shape) < 1000
+    if crowded:
+        _crowd(w, tiles)
+    with tiles.lifetime():
+        for _ in range(w.pick(0, 1, 2)):
+            tiles.new(tiles.dtypes[0], tiles.shape)
+        statements(w, tiles, count, depth)
+    if crowded:
+        _crowd(w, tiles)
 
 
 def _crowd(w, tiles):

@@ -164,3 +164,15 @@ class Writer:
         with self.block(f"while {count} < {self.index(4)}", count):
             self.line(f"{count} += 1")
             yield
+
+
+@contextmanager
+def launch(w, blocks, threads=None):
+    """A `T.Kernel`. It gives a number that differs on each vector core, as far as the program can see them."""
+    block = Index("cid", blocks - 1)
+    if threads:
+        with w.block(f"with T.Kernel({blocks}, is_npu=True, threads={threads}) as cid", block):
+            yield block
+    else:
+        with w.block(f"with T.Kernel({blocks}, is_npu=True) as (cid, vid)", block, Index("vid", 1)):
+            yield Index("(cid * 2 + vid)", 2 * blocks - 1)
