@@ -113,3 +113,14 @@ def test_the_carvers_tilings_compile(size, dtype):
 
         product = jit(main)(np.ones((m, k), dtype), np.ones((k, n), dtype))
         np.testing.assert_array_equal(product, np.full((m, n), k))
+
+
+def test_the_log_level_shows_compilations(caplog):
+    tilelang.disable_cache()
+    tilelang.set_log_level("info")
+    try:
+        assert isinstance(compiled_add().get_profiler(), tilelang.Profiler)
+    finally:
+        tilelang.set_log_level("NOTSET")
+        tilelang.enable_cache()
+    assert "compiled main for A3" in caplog.text
