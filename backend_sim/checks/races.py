@@ -121,20 +121,56 @@ def _clip(words: I64, combs: I64, comb: int, low: int, high: int) -> int:
 def _absorb_neighbours(checks: Checks, page: int) -> None:
     """Join a scalar access with those that differ only in their bytes, so that element loops keep lists short."""
     words = checks.accesses.words
-    start, end = words[_NEW + Comb.START], end_of(words, _NEW)
-    previous, old = 0, checks.pages[page]
+    previous, old, is_latest = 0, checks.pages[page], True
     while old != 0 and words[old + Access.STAMP] == words[_NEW + Access.STAMP]:
         following = words[old + Access.NEXT]
         is_alike = words[old + Access.SITE] == words[_NEW + Access.SITE] and is_same_core(words, old, _NEW)
-        touches = words[old + Comb.START] <= end and start <= end_of(words, old)
-        if touches and is_alike and words[old + Comb.ROLE] == words[_NEW + Comb.ROLE]:
-            start, end = min(start, words[old + Comb.START]), max(end, end_of(words, old))
+        is_alike = is_alike and words[old + Comb.ROLE] == words[_NEW + Comb.ROLE]
+        if is_alike and (_absorb(words, old) or (is_latest and _continue_stride(words, old))):
+            remove(checks, page, previous, old)
+        else:
+            previous = old
+        old, is_latest = following, is_latest and not is_alike
+    while old != 0:  # the last run of the loop left the same bytes, which no single element supersedes
+        following = words[old + Access.NEXT]
+        is_same = words[old + Comb.START] == words[_NEW + Comb.START] and _is_own(words, old)
+        if is_same and words[old + Comb.ROLE] == words[_NEW + Comb.ROLE] and covers(words, _NEW, old):
             remove(checks, page, previous, old)
         else:
             previous = old
         old = following
+
+
+def _is_own(words: I64, old: int) -> bool:
+    same_agent = words[old + Access.AGENT] == words[_NEW + Access.AGENT]
+    return same_agent and words[old + Access.BLOCK] == words[_NEW + Access.BLOCK]
+
+
+def _absorb(words: I64, old: int) -> bool:
+    """Widen the new access to hold an old one, if the two make one run or the old one holds it."""
+    if covers(words, old, _NEW):
+        for word in range(Comb.ROLE):
+            words[_NEW + word] = words[old + word]
+        return True
+    start, end = words[_NEW + Comb.START], end_of(words, _NEW)
+    are_runs = words[old + Comb.COUNT] == 1 and words[_NEW + Comb.COUNT] == 1
+    if not are_runs or words[old + Comb.START] > end or start > end_of(words, old):
+        return False
+    start, end = min(start, words[old + Comb.START]), max(end, end_of(words, old))
     words[_NEW + Comb.START] = start
     words[_NEW + Comb.RUN] = words[_NEW + Comb.STRIDE] = end - start
+    return True
+
+
+def _continue_stride(words: I64, old: int) -> bool:
+    """The same, if the new element is the next run of the old comb: a loop down a column, or over every other one."""
+    lead, count = words[_NEW + Comb.START] - words[old + Comb.START], words[old + Comb.COUNT]
+    stride = lead if count == 1 else words[old + Comb.STRIDE]
+    if words[old + Comb.RUN] != words[_NEW + Comb.RUN] or stride <= words[old + Comb.RUN] or lead != count * stride:
+        return False
+    words[_NEW + Comb.START] = words[old + Comb.START]
+    words[_NEW + Comb.COUNT], words[_NEW + Comb.STRIDE] = count + 1, stride
+    return True
 
 
 def _visit(machine: Machine, core: Core, pipe: int, page: int, is_kept: bool) -> bool:
@@ -149,7 +185,8 @@ def _visit(machine: Machine, core: Core, pipe: int, page: int, is_kept: bool) ->
     previous, old = 0, checks.pages[page]
     while old != 0:
         following, role, retired = words[old + Access.NEXT], words[old + Comb.ROLE], False
-        if words[old + Comb.START] < end and start < end_of(words, old) and role & Mark.CACHED == 0:
+        is_near = words[old + Comb.START] < end and start < end_of(words, old) and role & Mark.CACHED == 0
+        if is_near and not (pipe == SCALAR_PIPE and words[old + Comb.COUNT] > 1 and _is_own(words, old)):
             resident, conflicts = is_resident(machine, words, old), _roles_conflict(words[_NEW + Comb.ROLE], role)
             is_ordered = resident and _is_ordered(machine, core, pipe, old, conflicts)
             if conflicts and not is_ordered and not _conflict(machine, core, pipe * checks.width, page, old):

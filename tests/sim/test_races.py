@@ -298,3 +298,17 @@ def test_history_does_not_grow_with_the_blocks(native_kernel, monkeypatch, step)
     body += "copy_ub_gm.f32 X[r0], a, bytes=4\nbranch.ne block_idx, 199, end\nld.f32 r1, Y # second\nend:"
     assert native_kernel(body, blocks=200).run(timing=False).hazards == RACE
     assert trackers[0].state.accesses.used < 20 * Access.SIZE
+
+
+def test_strided_element_stores_keep_a_short_history_and_their_exact_bytes(native_kernel, monkeypatch):
+    """Fifty times over, a loop stores to the second word of every block. A copy then reads up to that word, or on."""
+    trackers, findings = [], explain.launch_findings
+    monkeypatch.setattr(explain, "launch_findings", lambda *args: trackers.append(args[0]) or findings(*args))
+
+    def hazards(offset):
+        body = f"{FILL}\nsync.v.s\nagain:\nmov r0, 4\nnext:\nst.f32 a[r0], 0 # first\nadd r0, r0, 32\n"
+        body += "branch.lt r0, 256, next\nvdup.f32 b, 2, repeat=1\nbarrier.v\nadd r1, r1, 1\nbranch.lt r1, 50, again\n"
+        return native_kernel(f"{body}copy_ub_gm.f32 Y, a[224], bytes={offset + 4} # second").run(timing=False).hazards
+
+    assert hazards(0) == [] and hazards(4) == RACE
+    assert trackers[0].state.accesses.used < 12 * Access.SIZE
