@@ -57,7 +57,11 @@ def test_layout_reorders_a_whole_tile_into_l0a_at_once():
     assert whole["instructions"] < 0.9 * by_rows["instructions"]
 
 
-@pytest.mark.parametrize("kernel", [dense_layer(512, 512, 2048), broadcasts(2048, 2048)], ids=["gemm", "elementwise"])
+@pytest.mark.parametrize(
+    "kernel",
+    [dense_layer(512, 512, 2048), broadcasts(2048, 2048), broadcasts(2001, 1999)],
+    ids=["gemm", "elementwise", "ragged"],
+)
 def test_double_buffer_overlaps_the_loops_that_the_compiler_makes(kernel):
     overlapped, serial = with_and_without("double-buffer", *kernel)
     assert overlapped["gm_bytes"] == serial["gm_bytes"]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from compiler.analysis.ranges import inside
+from compiler.ir import build
 from compiler.ir.arithmetic import (
     Ranges,
     all_of,
@@ -21,6 +22,7 @@ from compiler.ir.build import ONE, TRUE, ZERO, const, constant, expr, view
 from compiler.ir.nodes import Block, Buffer, Expr, For, If, Launch, Load, Node, Parallel, Scope, Stmt, Store, Var, View
 from compiler.ir.traverse import assigned_in, element_accesses, find, is_pure, rewrite, substitute, uses
 from compiler.operations.copy import COPY
+from compiler.operations.lifetime import DISCARD
 from compiler.options import Context
 from compiler.passes.simplify import simplify_block
 from isa_spec.dtypes import DType
@@ -130,7 +132,8 @@ class Tiler:
             if var not in steps
         )
         loop = replace(loop, extents=tuple(n if var in steps else ONE for var, n in zip(tiled, extents, strict=True)))
-        work = (*loads, replace(loop, body=rewrite(loop.body, on_chip)), *stores.values())
+        fresh = (discard(tile, loop.loc) for _, tile, _ in tiles.values())
+        work = (*fresh, *loads, replace(loop, body=rewrite(loop.body, on_chip)), *stores.values())
         return work if present == TRUE else (If(present, work, loc=loop.loc),)
 
     @staticmethod
@@ -155,6 +158,11 @@ class Tiler:
         )
         gm = view(access.buffer, origin, [extent[var] if var else ONE for var in steps])
         return gm, view(tile, [0] * len(tile.shape), [extent[var] for var in order] or [1]), order or (ZERO,)
+
+
+def discard(tile: View, loc: Location | None) -> Stmt:
+    """A masked tile is written only in part, so say that the rest carries nothing over from the last one."""
+    return DISCARD(view=build.whole(tile.buffer), loc=loc)
 
 
 def stepping_vars(access: Load | Store, loop: Parallel) -> list[Var | None] | None:

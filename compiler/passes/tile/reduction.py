@@ -11,7 +11,7 @@ from compiler.ir.build import ONE, ZERO, call, cast, constant, swapped_if, view,
 from compiler.ir.nodes import Block, Buffer, Expr, For, Lanes, Launch, Map, Op, Stmt, View
 from compiler.operations.copy import COPY
 from compiler.operations.reduce import REDUCE, identity_of
-from compiler.passes.tile.grid import UNKNOWN_EXTENT, Tiler, even_tile
+from compiler.passes.tile.grid import UNKNOWN_EXTENT, Tiler, discard, even_tile
 from isa_spec.dtypes import DType
 from isa_spec.formula import round_up
 from isa_spec.machine import BLOCK, Memory
@@ -55,7 +55,7 @@ def tile_reduction(op: Op, tiler: Tiler) -> Launch:
             for kind in (dtype, wide)
         )
         region = view(source, (point[0], *order(first, pieces.var * piece)), (1, *extents))
-        body: list[Stmt] = [COPY(src=region, dst=tile, loc=op.loc)]
+        body: list[Stmt] = [discard(tile, op.loc), discard(widened, op.loc), COPY(src=region, dst=tile, loc=op.loc)]
         body += [Map(widened, cast(Lanes(tile), wide), loc=op.loc)] if wide is not dtype else []
         body.append(
             REDUCE(
@@ -71,7 +71,8 @@ def tile_reduction(op: Op, tiler: Tiler) -> Launch:
         earlier: list[Stmt] = [COPY(src=target, dst=out, loc=op.loc)] if op.flag("accumulate") else []
         combined = call(how, cast(Lanes(out), wide), value) if earlier else value
         finish = Map(out, cast(combined, dtype), loc=op.loc), COPY(src=out, dst=target, loc=op.loc)
-        return Map(total, identity_of(how, wide), loc=op.loc), replace(pieces, body=tuple(body)), *earlier, *finish
+        start = discard(total, op.loc), discard(out, op.loc), Map(total, identity_of(how, wide), loc=op.loc)
+        return *start, replace(pieces, body=tuple(body)), *earlier, *finish
 
     counts = [batch, ceil_div(kept, results)]
     return tiler.launch(counts, tiler.blocks_for(counts, tiler.context.platform.vector_cores), 1, task)
