@@ -28,6 +28,8 @@ def _faults(grid: Grid, execution: Execution) -> Iterator[tuple[str, str]]:
         if operand.limits and not operand.limits[0] <= getattr(o, name) <= operand.limits[1]:
             low, high = operand.limits
             yield FindingKind.FIELD_LIMIT, f"{name} of {site.name} is {getattr(o, name)}; it holds {low} to {high}"
+        if getattr(o, name) in operand.reserved:
+            yield FindingKind.FIELD_LIMIT, f"{name} of {site.name} is {getattr(o, name)}, which is reserved"
     if site.effect is Effect.REQUIRE:
         yield o.fault.replace("_", "-"), o.message
     used = [footprint for footprint in execution.footprints if footprint.span > 0]
@@ -115,6 +117,12 @@ def _waits(grid: Grid, core: HostCore, heads: list[Execution]) -> Iterator[str]:
         elif site.effect is Effect.WAIT_CROSS:
             expected = _expected_signal(grid, core, o.id)
             yield f"{core.describe()} waits at {site.location} for cross-core flag {o.id}, {expected}"
+        elif site.may_use_unit_flag:
+            change, other = ("clear", "copy out of L0C") if site.pipe is Pipe.M else ("set", "multiply")
+            yield (
+                f"{core.describe()} waits at {site.location} for unit flags that nothing will {change}: "
+                f"a {other} with unit_flag=3 must cover the same region"
+            )
     for number, pipe in enumerate(PIPES[core.kind]):
         if number != SCALAR_PIPE and core.state.lengths[number] > grid.queue_depth:
             yield _full_queue(pipe, grid.queue_depth)

@@ -25,6 +25,7 @@ from isa_spec.listing import BLOCK_COUNT, SUB_BLOCK, Address, Launch, Location, 
 from isa_spec.machine import Core as CoreKind
 from isa_spec.machine import Memory
 from isa_spec.record import INITIAL_STATE, Kind, Operands
+from isa_spec.unit_flag import L0C_FRACTAL
 
 _HOST_ALIGNMENT = 64
 _FIRST_TRACE_WORDS = 4096
@@ -109,6 +110,7 @@ class HostCore:
             eagerness=zeros(MOST_PIPES),
             raised=zeros(EVENTS),
             signals=zeros(SIGNAL_WORDS),
+            filled_by=zeros(ceil_div(self.program.body.extents.get(Memory.L0C, 0), L0C_FRACTAL)),
         )
 
     def describe(self, block: int | None = None) -> str:

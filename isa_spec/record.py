@@ -42,6 +42,8 @@ class Operand:
     memories: tuple[Memory, ...] = ()
     alignment: int | None = None
     """Of an address, in bytes. None is the size of the instruction's `dtype`."""
+    reserved: tuple[int, ...] = ()
+    """Values within its limits that mean nothing, and are refused."""
 
 
 def address(name: str, *memories: Memory, align: int | None) -> Operand:

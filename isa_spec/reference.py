@@ -160,6 +160,7 @@ def _describe(operand: Operand) -> str:
         unit = "the element" if operand.alignment is None else f"{operand.alignment} bytes"
         return place if operand.alignment == 1 else f"{place}, aligned to {unit}"
     values = f"{operand.limits[0]} to {operand.limits[1]}" if operand.limits else _KIND_NAMES[operand.kind]
+    values += "".join(f" but not {value}" for value in operand.reserved)
     return values if operand.default is None else f"{values}, default {operand.default}"
 
 

@@ -198,6 +198,8 @@ class _FunctionVerifier:
         match value:
             case int() if operand.limits and not operand.limits[0] <= value <= operand.limits[1]:
                 return f"{value} is outside {operand.limits[0]} to {operand.limits[1]}"
+            case int() if value in operand.reserved:
+                return f"{value} is reserved"
             case int() if not -(1 << 63) <= value < 1 << 64:
                 return f"{value} does not fit in 64 bits"
             case Register(index) | Address(_, Register(index)) if not 0 <= index < REGISTERS:

@@ -34,6 +34,7 @@ class Mark:
     """No access, but the moment at which a line entered its core's scalar cache."""
     FINISHED = 1 << 11
     """Its block has ended, and no older access stands in for it."""
+    UNIT_FLAG = 1 << 12
 
 
 USE = Role.READS | Role.WRITES | Role.ANY_ATOMIC

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from backend_sim.checks.accesses import SEVERAL_BLOCKS
+from backend_sim.checks.accesses import SEVERAL_BLOCKS, Mark
 from backend_sim.checks.clocks import AGENTS_PER_CORE
 from backend_sim.checks.layout import Tracker, origin_of, region_tagged
 from backend_sim.checks.reports import Problem, Report
@@ -100,6 +100,10 @@ def _mend(earlier: _Party, later: _Party, same_core: bool) -> str:
         return f'put set_cross_flag("{pipe}", id) after the one and wait_cross_flag(id) before the other'
     if source is destination:
         return f'put pipe_barrier("{source}") between them'
+    if earlier.role & later.role & Mark.UNIT_FLAG:
+        return "the unit flag runs them against program order, so give mode 3 only to the last of each side"
+    if (earlier.role | later.role) & Mark.UNIT_FLAG and {source, destination} == {Pipe.M, Pipe.FIX}:
+        return "only one of them uses the unit flag, and both must"
     if not has_flag(later.core.kind, source, destination):
         return "put barrier_all() between them"
     pair = f'("{source}", "{destination}", id)'
@@ -115,6 +119,12 @@ def _flag_finding(problem: int, site: Site, other: Site, flag_id: int) -> Findin
         return Finding(
             FindingKind.FLAG_OVERFLOW.value, Severity.HAZARD.value, message, tuple(filter(None, [site.location]))
         )
+    if problem == Problem.LEFT_FULL:
+        message = (
+            f"{site.name} leaves unit flags set when the core ends, which would hang the next multiply that uses them. "
+            "Copy all that it covers out of L0C with unit_flag=3"
+        )
+        return Finding(FindingKind.LEFT_SET.value, Severity.HAZARD.value, message, tuple(filter(None, [site.location])))
     source, destination = site.instruction.form
     flag = f"flag {flag_id} from {source.name} to {destination.name}"
     if problem == Problem.FLAG_LEFT_SET:

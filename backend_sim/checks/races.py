@@ -49,6 +49,8 @@ def check(machine: Machine, core: Core, packet_words: I64, packet: int) -> bool:
     checks, pipe = machine.checks, packet_words[packet + Packet.PIPE]
     combs, stamp = checks.combs.words, packet_words[packet + Packet.STAMP]
     marks = Mark.IN_ORDER if packet_words[packet + Packet.IN_ORDER] != 0 else 0
+    if packet_words[packet + Packet.HANDSHAKE] != 0:
+        marks |= Mark.UNIT_FLAG
     core.last_work[pipe] = stamp
     _begin(checks, core, core.agent + pipe, stamp, packet_words[packet + Packet.SITE])
     for comb in range(0, checks.combs.used, Comb.SIZE):
@@ -238,6 +240,9 @@ def _needs_no_sync(words: I64, old: int) -> bool:
         in_order = (words[old + Comb.ROLE] | words[_NEW + Comb.ROLE]) & Mark.IN_ORDER != 0
         if in_order or words[old + Access.STAMP] == words[_NEW + Access.STAMP]:
             return True
+    elif words[old + Comb.ROLE] & words[_NEW + Comb.ROLE] & Mark.UNIT_FLAG != 0:
+        # The full bits put these two in the order in which they ran. Against the order of issue, that is a mistake.
+        return is_same_core(words, old, _NEW) and words[old + Access.STAMP] < words[_NEW + Access.STAMP]
     return is_scalar(words, _NEW) and is_scalar(words, old) and is_same_core(words, old, _NEW)
 
 

@@ -5,7 +5,7 @@ from backend_sim.engine.state import Checks, Core
 
 class Problem:
     RACE, UNFLUSHED_STORE, STALE_LINE, SHARED_LINE, DOUBLE_SET, UNPROVED_SET, RUNS_AHEAD = range(7)
-    FLAG_LEFT_SET = 7
+    FLAG_LEFT_SET, LEFT_FULL = range(7, 9)
 
 
 class Report:

@@ -12,10 +12,15 @@ from isa_spec.formula import choose
 from isa_spec.machine import Memory, Pipe
 from isa_spec.record import Effect, Operands
 from isa_spec.undefined import Flow
+from isa_spec.unit_flag import Handshake
 
 
 def packet_words(
-    site: Site, header: dict[int, Term], operands: Sequence[Term], shapes: Sequence[Term] = ()
+    site: Site,
+    header: dict[int, Term],
+    operands: Sequence[Term],
+    shapes: Sequence[Term] = (),
+    handshake: Handshake | None = None,
 ) -> list[Term]:
     """`header` holds the words that the site itself does not give."""
     words: list[Term] = [header.get(word, 0) for word in range(Packet.OPERANDS)]
@@ -26,6 +31,9 @@ def packet_words(
     elif site.effect in (Effect.SET_FLAG, Effect.WAIT_FLAG):
         words[Packet.FLAGS] = first_event(*(site.pipe_number(Pipe(name)) for name in site.instruction.form))
     words += operands
+    if handshake is not None:
+        words[Packet.HANDSHAKE] = choose(handshake.mode, len(words), 0)
+        words += handshake
     words[Packet.SHAPES] = len(words) if shapes else 0
     words += shapes
     words[Packet.SIZE] = len(words)

@@ -23,6 +23,7 @@ from isa_spec.formula import choose, maximum, minimum
 from isa_spec.listing import BLOCK_INDEX, Address, Named, Register
 from isa_spec.machine import Memory
 from isa_spec.record import INITIAL_STATE, Effect, Kind, Operands
+from isa_spec.unit_flag import handshake
 
 OUTCOME = "outcome"
 """The slot for what the host finds a jump's or a requirement's meaning to be."""
@@ -168,6 +169,8 @@ class _Decoder:
                 self._element(site, o, footprints)
             else:
                 self._work(site, o, footprints, sum(spans))
+        elif site.may_use_unit_flag:
+            self._work(site, o, footprints, 0)  # it computes nothing, but other work may wait for it
         return None
 
     def _operand(self, site: Site, argument: Argument) -> object:
@@ -181,6 +184,8 @@ class _Decoder:
         if operand.limits is None or not isinstance(term, Symbol):
             return term
         self.out.guard(site.number, term, *operand.limits)
+        for reserved in operand.reserved:
+            self.out.guard(site.number, (term < reserved) | (term > reserved), 1, 1)
         return term.within(*operand.limits)
 
     def _guard_addresses(self, site: Site, o: Operands, footprints: Sequence[Footprint], spans: list[Term]) -> None:
@@ -284,7 +289,9 @@ class _Decoder:
             Packet.FLOW: Flows.INSPECTED if self.recipe.trap_nan else flow_of(site, footprints, bool(kernel)),
         }
         shapes = shape_words(site, o, footprints) if self.recipe.checks and is_work else ()
-        self._issue(packet_words(site, header, [*operands, *(getattr(o, name) for name in INITIAL_STATE)], shapes))
+        operands += (getattr(o, name) for name in INITIAL_STATE)
+        turn = handshake(opcode, o) if site.may_use_unit_flag else None
+        self._issue(packet_words(site, header, operands, shapes, turn))
 
     def _pointer(self, site: Site, o: Operands, operand: str) -> Term:
         return self.out.read(base_of(site.regions[operand])) + getattr(o, operand)

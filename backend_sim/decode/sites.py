@@ -16,6 +16,7 @@ from isa_spec.numerics import float_bits
 from isa_spec.platform import Platform
 from isa_spec.record import INITIAL_STATE, Effect, Kind, Operand, Operands
 from isa_spec.spelling import ON_CHIP, kind_in, spell_mnemonic
+from isa_spec.unit_flag import may_use_unit_flag
 
 SYNC_ACTIONS = {
     Effect.SET_FLAG: Action.SET_FLAG,
@@ -134,6 +135,10 @@ class Site:
     @property
     def enables_atomics(self) -> bool:
         return self.effect is Effect.STATE and self.instruction.opcode.meaning(self.unbound()).get("atomic", 0) != 0
+
+    @property
+    def may_use_unit_flag(self) -> bool:
+        return may_use_unit_flag(self.instruction.opcode, self.instruction.operands)
 
     @property
     def only_warns(self) -> bool:

@@ -93,7 +93,9 @@ class Packet:
     """One of `Flows`."""
     SHAPES = 13
     """Where its footprints start, as `Shape`s, which fill the rest of it; 0 if it is not checked."""
-    OPERANDS = 14
+    HANDSHAKE = 14
+    """Where its words of `backend_sim.handshakes` start; 0 if it does not use the unit flag."""
+    OPERANDS = 15
     """Where its operands start, addresses as host pointers. The control state follows them."""
 
 

@@ -9,6 +9,7 @@ from backend_sim.engine import cross, flags
 from backend_sim.engine.chance import roll
 from backend_sim.engine.codes import MOST_PIPES, SCALAR_PIPE, Action, Packet, Status
 from backend_sim.engine.state import Core, Machine
+from backend_sim.engine.unit_flag import work_in_turn
 from backend_sim.engine.words import copy_words
 from backend_sim.engine.work import work
 from backend_sim.native import I64
@@ -39,7 +40,8 @@ def issue(machine: Machine, core: Core, packet: int) -> int:
     if is_next and machine.random == 0:
         status = _execute(machine, core, words, packet)
         if status == Status.DONE:
-            return settle(machine, core) if core.queued > 0 and action != Action.WORK else Status.DONE
+            may_release = action != Action.WORK or words[packet + Packet.HANDSHAKE] != 0
+            return settle(machine, core) if core.queued > 0 and may_release else Status.DONE
     place = place_in_queue(machine, core, pipe, core.lengths[pipe])
     copy_words(core.queues, place * machine.packet_size, words, packet, words[packet + Packet.SIZE])
     core.lengths[pipe] += 1
@@ -68,6 +70,8 @@ def _execute(machine: Machine, core: Core, words: I64, packet: int) -> int:
         core.clocks[issued] = max(core.clocks[issued], words[packet + Packet.STAMP])
     match words[packet + Packet.ACTION]:
         case Action.WORK:
+            if words[packet + Packet.HANDSHAKE] != 0:
+                return work_in_turn(machine, core, words, packet)
             return work(machine, core, words, packet)
         case Action.SET_FLAG:
             return flags.set_flag(machine, core, words, packet)
@@ -165,6 +169,8 @@ def _overtake(machine: Machine, core: Core, pipe: int) -> None:
     if words[first + Packet.ACTION] != Action.WORK or words[second + Packet.ACTION] != Action.WORK:
         return
     if words[first + Packet.IN_ORDER] != 0 or words[second + Packet.IN_ORDER] != 0:
+        return
+    if words[first + Packet.HANDSHAKE] != 0 or words[second + Packet.HANDSHAKE] != 0:
         return
     if machine.checking:
         snapshot = place * (machine.checks.width + 1)

@@ -13,6 +13,7 @@ from backend_sim.engine.flags import note_left_set
 from backend_sim.engine.pipes import EAGERNESS_LEVELS
 from backend_sim.engine.scalar_unit import run_core
 from backend_sim.engine.state import Core, Machine
+from backend_sim.engine.unit_flag import note_left_full
 from backend_sim.engine.words import clear_words, copy_words
 from backend_sim.native import native
 from backend_sim.native.intrinsics import memset
@@ -69,6 +70,7 @@ def _start_block(machine: Machine, core: Core, block: int) -> None:
     core.ended = False
     clear_words(core.raised)
     clear_words(core.signals)
+    clear_words(core.filled_by)
     for memory in range(0, len(core.memories), 2):
         memset(core.memories[memory], POISON, core.memories[memory + 1])
     if machine.random != 0:
@@ -91,5 +93,6 @@ def _end_wave(machine: Machine) -> None:
         core.stream_ends[machine.wave], core.executed_by_wave[machine.wave] = core.trace.used, core.executed
         if machine.checking:
             note_left_set(machine.checks, core)
+            note_left_full(machine.checks, core)
     machine.wave += 1
     machine.resident = 0

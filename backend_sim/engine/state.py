@@ -77,6 +77,8 @@ class Core(Record):
     """For each event: the site that last issued a set."""
     signals: I64
     """For each queue of cross-core signals: its length, first node and last node."""
+    filled_by: I64
+    """For each fractal of L0C: 1 more than the site that set its full bit, or 0 while that is clear."""
 
     atomic_slot: int
     leaves_atomic_on: bool

@@ -6,6 +6,7 @@ All of it follows from the instruction's record, so a new instruction needs no c
 from collections.abc import Mapping, Sequence
 from enum import IntEnum, auto
 
+from backend_sim import handshakes
 from backend_sim.native import I64, Record, zeros
 from backend_sim.timing.ticks import ticks, ticks_of
 from isa_spec.dtypes import DType
@@ -17,9 +18,10 @@ from isa_spec.machine import EVENT_IDS, Memory, Pipe
 from isa_spec.platform import Platform
 from isa_spec.platform_keys import COST_PREFIX
 from isa_spec.record import INITIAL_STATE, Effect, Operands
+from isa_spec.unit_flag import handshake, may_use_unit_flag
 
 PIPE_NUMBERS = {pipe: number for number, pipe in enumerate(Pipe)}
-SCALAR = PIPE_NUMBERS[Pipe.S]
+SCALAR, MATRIX, FIXPIPE = PIPE_NUMBERS[Pipe.S], PIPE_NUMBERS[Pipe.M], PIPE_NUMBERS[Pipe.FIX]
 FLAGS = len(Pipe) ** 2 * EVENT_IDS
 
 
@@ -79,6 +81,8 @@ class Action(Record):
     writes: bool
     uses_l1: bool
     """It is a transfer that fills L1, or other work that reads it."""
+    handshake: int
+    """The column at which its words of `backend_sim.handshakes` start; 0 if it does not use the unit flag."""
     flag: int
     """The number of the flag whose id is 0."""
     waiter: int
@@ -104,9 +108,14 @@ class Actions:
     def of(self, function: Function, instruction: Instruction) -> Action | None:
         """None if the instruction takes only scalar time."""
         bases = self._bases(instruction)
-        key = (function.name, instruction.opcode, instruction.form, *bases.values())
+        takes_turns = may_use_unit_flag(instruction.opcode, instruction.operands)
+        key = (function.name, instruction.opcode, instruction.form, takes_turns, *bases.values())
         if key not in self._shared:
-            self._shared[key] = self._action(function, instruction, bases)
+            action = self._action(function, instruction, bases)
+            if action is not None and takes_turns:
+                action.handshake = action.columns
+                action.columns += handshakes.WORDS
+            self._shared[key] = action
         return self._shared[key]
 
     def columns(self, function: Function, instruction: Instruction, o: Operands) -> Sequence[Number] | None:
@@ -128,7 +137,7 @@ class Actions:
             columns += [sweep.repeats, minimum(sweep.extent, sweep.body)]
             for lanes in operands:
                 columns += [getattr(o, lanes.operand) + lanes.offset, lanes.blk, lanes.rep]
-        return columns
+        return [*columns, *handshake(opcode, o)] if action.handshake else columns
 
     @staticmethod
     def _bases(instruction: Instruction) -> dict[str, str]:

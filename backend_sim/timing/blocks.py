@@ -84,6 +84,8 @@ def _begin_stream(core: CoreState, now: int) -> None:
     core.used = True
     core.running = True
     core.l1_reads.amount = 0
+    clear(core.l0c.full)
+    clear(core.l0c.flipped_at)
     clear(core.flags)
     clear(core.sent)
     clear(core.raised)

@@ -7,8 +7,10 @@ from backend_sim.timing.banks import Banks
 from backend_sim.timing.gm import GlobalMemory, Transfer
 from backend_sim.timing.l1 import L1Reads
 from backend_sim.timing.ticks import ticks_of
-from isa_spec.machine import CROSS_COUNTER_MAX, CROSS_IDS, Pipe
+from backend_sim.timing.unit_flag import FullBits
+from isa_spec.machine import CROSS_COUNTER_MAX, CROSS_IDS, Memory, Pipe
 from isa_spec.platform import VECTOR_CORES_PER_CUBE, Platform
+from isa_spec.unit_flag import L0C_FRACTAL
 
 CUBE, VECTOR = range(2)
 CORES_PER_AI_CORE = 1 + VECTOR_CORES_PER_CUBE
@@ -62,6 +64,7 @@ class CoreState(Record):
     stacked: bool
     pipes: tuple[PipeState, ...]
     l1_reads: L1Reads
+    l0c: FullBits
     flags: I64
     """Sets less waits, by flag."""
     flag_times: I64
@@ -136,7 +139,8 @@ class Chip(Record):
         self.cache_line = int(platform.value("scalar_cache.line"))
         lines = int(platform.value("scalar_cache.size")) // self.cache_line
         count = platform.cube_cores * CORES_PER_AI_CORE
-        self.cores = tuple(_core(number, self.ring_mask + 1, lines) for number in range(count))
+        fractals = -(-platform.capacity[Memory.L0C] // L0C_FRACTAL)
+        self.cores = tuple(_core(number, self.ring_mask + 1, lines, fractals) for number in range(count))
         self.teams = tuple(Team(rendezvous=_rendezvous()) for _ in range(platform.vector_cores))
         self.everyone = (_rendezvous(), _rendezvous())
         self.memory = GlobalMemory(platform)
@@ -146,13 +150,14 @@ class Chip(Record):
         self.values = zeros(MOST_COLUMNS)
 
 
-def _core(number: int, ring: int, cache_lines: int) -> CoreState:
+def _core(number: int, ring: int, cache_lines: int, l0c_fractals: int) -> CoreState:
     pipes = range(number * PIPES_PER_CORE, (number + 1) * PIPES_PER_CORE)
     return CoreState(
         number=number,
         kind=VECTOR if number % CORES_PER_AI_CORE else CUBE,
         pipes=[PipeState(number=pipe, positions=zeros(ring), times=zeros(ring), transfer=Transfer()) for pipe in pipes],
         l1_reads=L1Reads(),
+        l0c=FullBits(0 if number % CORES_PER_AI_CORE else l0c_fractals),
         flags=zeros(FLAGS),
         flag_times=zeros(FLAGS),
         sent=zeros(CROSS_MODES * CROSS_IDS),

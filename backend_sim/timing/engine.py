@@ -5,10 +5,11 @@ until all its pipes are blocked: on a flag, on another core, or on a transfer. O
 When nothing else can move, the earliest transfer window is served, and whatever that unblocks starts later still.
 """
 
+from backend_sim import handshakes
 from backend_sim.native import I64, native
 from backend_sim.native.intrinsics import clz, popcount
-from backend_sim.timing import agenda, banks, blocks, cross_core, gm, l1, l2
-from backend_sim.timing.actions import ADDRESS, AMOUNT, ATOMIC, ID, MODE, RUN, SCALAR, Action, Step
+from backend_sim.timing import agenda, banks, blocks, cross_core, gm, l1, l2, unit_flag
+from backend_sim.timing.actions import ADDRESS, AMOUNT, ATOMIC, FIXPIPE, ID, MATRIX, MODE, RUN, SCALAR, Action, Step
 from backend_sim.timing.chip import PIPES_PER_CORE, Chip, CoreState, PipeState, Program, wake
 from backend_sim.timing.ticks import TICKS_PER_CYCLE
 
@@ -53,6 +54,9 @@ def _serve(chip: Chip, number: int) -> None:
         lost = l1.reading_cycles(core.l1_reads, start, transfer.now) * chip.l1_clash
         transfer.now += lost
         transfer.arrival = max(transfer.arrival, transfer.now)
+    if index == FIXPIPE and core.l0c.draining[handshakes.MODE] != 0:
+        unit_flag.drain(core.l0c, transfer.left, start, transfer.now)
+        wake(chip, core, MATRIX)
     if transfer.left > 0:
         agenda.add(chip.agenda, transfer.now, number)
         return
@@ -138,6 +142,8 @@ def _decode(program: Program, position: int, columns: int, values: I64) -> None:
 def _start(chip: Chip, core: CoreState, pipe: PipeState, action: Action, now: int) -> int:
     """Act on the instruction at the head of a queue. Returns when it leaves the queue, or `_BLOCKED`."""
     values = chip.values
+    if action.handshake != 0 and values[action.handshake + handshakes.MODE] != 0:
+        return _start_in_turn(chip, core, pipe, action, now)
     match action.step:
         case Step.WORK:
             _work(pipe, action, now, values[AMOUNT] * action.per_unit)
@@ -178,6 +184,27 @@ def _start(chip: Chip, core: CoreState, pipe: PipeState, action: Action, now: in
             if now != _BLOCKED:
                 blocks.end_stream(chip, core, now)
     return now
+
+
+def _start_in_turn(chip: Chip, core: CoreState, pipe: PipeState, action: Action, now: int) -> int:
+    """Start work that uses the unit flag, once it is known when each of its bits flips."""
+    values, at, bits = chip.values, action.handshake, core.l0c
+    if handshakes.must_wait(bits.full, values, at):
+        return _BLOCKED
+    duration = values[AMOUNT] * action.per_unit
+    start = max(now + action.overhead, unit_flag.earliest_start(bits, values, at, duration))
+    leaves = max(now, unit_flag.last_flip(bits, values, at))  # no sooner, or the scalar unit would resume in the past
+    if action.step == Step.TRANSFER:
+        unit_flag.begin_draining(bits, values, at, gm.count_bytes(chip.memory, action, values))
+        gm.begin(chip.memory, pipe.transfer, action, values, now)
+        pipe.transfer.now = start  # the stall counts as busy, as in the vendor's profile
+        agenda.add(chip.agenda, start, pipe.number)
+    else:
+        _work(pipe, action, start - action.overhead, duration)
+        count, first_done = handshakes.fractal_count(values, at), start + action.latency
+        unit_flag.flip(bits, values, at, 0, count, first_done, first_done + duration)
+        core.woken |= 1 << MATRIX | 1 << FIXPIPE
+    return leaves
 
 
 def _work(pipe: PipeState, action: Action, now: int, duration: int) -> None:

@@ -1,7 +1,7 @@
 """What one statement reads and writes, and on which pipe."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from compiler.analysis.regions import Region, element_offset, view_region, whole_region
 from compiler.ir.arithmetic import Ranges, bounds, product
@@ -13,6 +13,7 @@ from compiler.operations.lifetime import DISCARD
 from isa_spec.footprint import Strided, Use
 from isa_spec.machine import BLOCK, Arch, Memory, Pipe
 from isa_spec.record import INITIAL_STATE, Effect, Kind
+from isa_spec.unit_flag import UNIT_FLAG, WAIT
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Access:
     pipe: Pipe
     covers: bool = False
     """It is a write that leaves nothing in its region as it was."""
+    unit_flagged: bool = False
+    """It is an instruction's access to L0C that is sure to use the unit flag."""
 
 
 _COPY_PIPES = {Memory.GM: Pipe.MTE2, Memory.L1: Pipe.MTE1, Memory.L0C: Pipe.FIX}
@@ -109,11 +112,14 @@ def _instruction_accesses(stmt: Instr, pipe: Pipe, ranges: Ranges) -> Iterator[A
     }
     if not addresses:
         return
-    values, fixed = [], True
+    values, fixed, unit_flagged = [], True, False
     for operand, value in zip(stmt.opcode.operands, stmt.operands, strict=True):
         if operand.kind is Kind.INT and isinstance(value, Expr):
             values.append(max(0, min(bounds(value, ranges)[1], operand.limits[1] if operand.limits else 1 << 32)))
-            fixed &= constant(value) is not None
+            if operand is UNIT_FLAG:
+                unit_flagged = bounds(value, ranges)[0] >= WAIT
+            else:
+                fixed &= constant(value) is not None
         else:
             values.append(0)
     state = dict(INITIAL_STATE)
@@ -128,4 +134,5 @@ def _instruction_accesses(stmt: Instr, pipe: Pipe, ranges: Ranges) -> Iterator[A
             pitch, width = footprint.rep * BLOCK, footprint.sweep.body * footprint.dtype.size
         rows = (pitch, width) if width < pitch else ()
         region = Region.at(address.offset + footprint.offset, footprint.span, ranges, *rows)
-        yield from _used(address.buffer, region, footprint.use, pipe)
+        for access in _used(address.buffer, region, footprint.use, pipe):
+            yield replace(access, unit_flagged=True) if unit_flagged and access.buffer.memory is Memory.L0C else access

@@ -103,7 +103,7 @@ class Dependences:
         for access in (access for accesses in self.accesses for access in accesses):
             if not deferred_only or id(access) in self._deferred_ids:
                 region = access.region.forget(lambda term: uses(term, self._local), self.ranges)
-                key = access.buffer.name, access.pipe, access.writes
+                key = access.buffer.name, access.pipe, access.writes, access.unit_flagged
                 if key in merged:
                     region = region.join(merged[key].region, self.ranges)
                 merged[key] = replace(access, region=region, covers=False)
@@ -145,6 +145,8 @@ class Dependences:
 
     def _hides_earlier(self, source: Access, sink: Access) -> bool:
         """Whether all that conflicts with `sink` also conflicts with `source`, and so is ordered through it."""
+        if source.unit_flagged:
+            return False  # its full bits order no third access
         same = source.writes and source.buffer == sink.buffer
         fixed = same and not source.region.terms.terms and source.buffer.memory is not Memory.GM
         return fixed and source.region.contains(sink.region, self.ranges)

@@ -55,6 +55,8 @@ def _operand_value(core: CoreState, operand: Operand, given: Expr | Address | st
 def _check_limits(operand: Operand, value: int) -> int:
     if operand.limits and not operand.limits[0] <= value <= operand.limits[1]:
         raise InterpreterError(f"{operand.name} is {value}, outside {operand.limits[0]} to {operand.limits[1]}")
+    if value in operand.reserved:
+        raise InterpreterError(f"{operand.name} is {value}, which is reserved")
     return value
 
 

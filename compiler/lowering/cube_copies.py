@@ -94,6 +94,9 @@ def _zero_if_short(b: Builder, transfer: Transfer) -> None:
 def store_l0c(b: Builder, op: Op) -> None:
     buffer, to = op["src"].buffer, op["dst"].buffer.dtype
     transfer = Transfer(b, op["dst"], op["src"])
+    row_steps = [(axis.tile_axis, axis.tile_step) for axis in transfer.axes[:-1]]
+    if "unit_flag" in op.args and row_steps not in ([], [(len(buffer.shape) - 2, 1)]):
+        raise b.error(f"a copy with the unit flag must move one matrix of {buffer.name} to one matrix in GM")
     for matrix, height in _row_runs(b, transfer, _FIXPIPE_ROWS, 1 << 62):
         for col, cols in b.chunks(matrix.cols, _FIXPIPE_COLS):
             b.instr(
@@ -105,6 +108,7 @@ def store_l0c(b: Builder, op: Op) -> None:
                 src_stride=buffer.matrix[0],
                 dst_pitch=matrix.rows.gm_stride,
                 relu=int(op.flag("relu")),
+                unit_flag=op.args.get("unit_flag", ZERO),
                 l2_bypass=int(op.flag("l2_bypass")),
             )
 

@@ -1,13 +1,15 @@
 """`mma`. An mmad takes packed fractals, so a slice that is not packed is multiplied band by band."""
 
 from compiler.ir.arithmetic import all_of
-from compiler.ir.build import FALSE, ONE, constant
+from compiler.ir.build import FALSE, ONE, ZERO, call, constant
 from compiler.ir.nodes import Expr, Layout, Op
 from compiler.lowering.builder import Builder, lowers
 from compiler.lowering.fractals import block_elements, corner, fractal_address, matrix_extents, with_corner
 from compiler.operations.matrix import MMA
+from isa_spec.dtypes import DType
 from isa_spec.formula import round_up
 from isa_spec.machine import FRACTAL_ROWS
+from isa_spec.unit_flag import WAIT
 
 _LONGEST = 4064  # whole fractals, within the 4095 of a field
 
@@ -21,6 +23,8 @@ def lower_mma(b: Builder, op: Op) -> None:
         known = constant(extent)
         return known is not None and known <= step and round_up(known, unit) == stored
 
+    mode = op.args.get("unit_flag", ZERO)
+    waiting = b.minimum(mode, WAIT)  # only the last band of k may flip the bits
     by_rows = left.buffer.layout is Layout.ZZ
     m_step = _LONGEST if not by_rows or packed(k, _LONGEST, left.buffer.matrix[1], c0) else FRACTAL_ROWS
     n_step = _LONGEST if packed(m, m_step, result.buffer.matrix[0], FRACTAL_ROWS) else FRACTAL_ROWS
@@ -37,6 +41,7 @@ def lower_mma(b: Builder, op: Op) -> None:
             rows = b.minimum(rows * 2, b.maximum(rows, 2))
         for col, cols in b.chunks(n, n_step):
             for depth, length in b.chunks(k, k_step):
+                is_last = b.compare("ge", depth + length, k)
                 b.instr(
                     f"mmad.{left.buffer.dtype}",
                     fractal_address(b, result.buffer, with_corner(result.origin, row, col), True),
@@ -46,4 +51,5 @@ def lower_mma(b: Builder, op: Op) -> None:
                     n=cols,
                     k=length,
                     init=all_of([op.args.get("init", FALSE), b.compare("eq", depth, 0)]),
+                    unit_flag=mode if waiting == mode else call("select", is_last, mode, waiting, dtype=DType.I64),
                 )

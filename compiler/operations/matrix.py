@@ -34,7 +34,10 @@ def GEMM(core: CoreState, op: Op) -> None:
 
 @operation("mma", a=Use.READ, b=Use.READ, c=Use.UPDATE, narrow_use=_accumulator_use)
 def MMA(core: CoreState, op: Op) -> None:
-    """L0A (M, K) times L0B (K, N) into L0C (M, N), with `init` as for `gemm`."""
+    """L0A (M, K) times L0B (K, N) into L0C (M, N), with `init` as for `gemm`.
+
+    unit_flag: the mode of the mmad's unit flag, an integer expression. It only orders.
+    """
     _multiply(core, op)
 
 

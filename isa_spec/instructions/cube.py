@@ -17,6 +17,7 @@ from isa_spec.machine import BLOCK, FRACTAL, FRACTAL_ROWS, Arch, Core, Memory, P
 from isa_spec.numerics import greater
 from isa_spec.record import Cost, Kind, Operand, Operands, address, count, forms, instruction
 from isa_spec.undefined import Flow, mingled, per_element
+from isa_spec.unit_flag import UNIT_FLAG
 
 _CUBE = (Core.CUBE,)
 _L0 = address("dst", Memory.L0A, Memory.L0B, align=FRACTAL)
@@ -202,6 +203,7 @@ _A2_INPUTS = (DType.F16, DType.BF16, DType.F32, DType.I8)
     count("n", 4095),
     count("k", 4095),
     count("init", 1),
+    UNIT_FLAG,
     pipe=Pipe.M,
     cores=_CUBE,
     suffixes=("dtype",),
@@ -220,6 +222,7 @@ def mmad(o: Operands, c: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
 
     Operands are packed fractals; elements past m, n and k are ignored. With m = 1, a is k consecutive
     elements. Two that accumulate into one c need a barrier between them if c has under 10 fractals.
+    With `unit_flag` 2 or 3 it waits for the full bit of each fractal of c to be clear, and with 3 then sets it.
     """
     left, right = _matrices(o, a.view(o.dtype.numpy), b.view(o.dtype.numpy))
     exact = np.float32 if o.dtype.is_float else np.float64  # BLAS has no integers, and float64 holds these
@@ -258,6 +261,7 @@ def _fixpipe_spread(o: Operands, dst: np.ndarray, src: np.ndarray) -> None:
     count("dst_pitch", (1 << 32) - 1),
     Operand("relu", Kind.INT, named=True, default=0, limits=(0, 1)),
     L2_BYPASS,
+    UNIT_FLAG,
     pipe=Pipe.FIX,
     cores=_CUBE,
     suffixes=("dtype", "to"),
@@ -272,6 +276,7 @@ def fixpipe(o: Operands, dst: np.ndarray, src: np.ndarray) -> None:
     """Write m by n of L0C to GM as rows (NZ2ND), after an optional ReLU, rounding to nearest even.
 
     `src_stride` is the rows in each fractal column of L0C, and `dst_pitch` is in elements.
+    With `unit_flag` 2 or 3 it waits for the full bit of each fractal that it reads, and with 3 then clears it.
     """
     values = _rows_of(src.view(o.dtype.numpy), len(src), FRACTAL_ROWS)[:, : o.n]
     write_gm(o, dst, (greater(values, 0) if o.relu else values).astype(o.to.numpy), o.to)

@@ -12,6 +12,7 @@ from isa_spec.listing import Address, Instruction, Role, Tensor
 from isa_spec.platform import load_platform
 from isa_spec.record import INITIAL_STATE, Kind
 from isa_spec.spelling import kind_in
+from isa_spec.unit_flag import OFF, UNIT_FLAG
 
 TENSORS = """
     .tensor X input f32[1024]
@@ -118,6 +119,8 @@ class Drawn:
         for operand in opcode.operands:
             if operand.kind is Kind.ADDRESS:
                 values.append(int(rng.integers(8)) * (operand.alignment or 8) * int(rng.choice([1, 1, 4])))
+            elif operand is UNIT_FLAG:
+                values.append(OFF)  # alone, an instruction would wait for ever
             elif operand.limits:
                 low, high = operand.limits
                 values.append(int(rng.integers(low, min(high, low + int(rng.choice([2, 5, 40]))) + 1)))

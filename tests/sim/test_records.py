@@ -97,7 +97,7 @@ def test_wild_operands_give_a_fault_or_stay_in_bounds(native_kernel, draw):
 def test_a_product_depends_on_exactly_the_bytes_that_it_says(arch):
     rng, mmad = np.random.default_rng(4), OPCODES["mmad"]
     for m, n, k in [(1, 5, 21), (16, 32, 16), (17, 3, 40), (5, 18, 9), (35, 16, 33)]:
-        o = mmad.bind(arch, (DType.F16,), [0, 0, 0, m, n, k, 1], INITIAL_STATE)
+        o = mmad.bind(arch, (DType.F16,), [0, 0, 0, m, n, k, 1, 0], INITIAL_STATE)
         memories = {name: np.full(16384, 0xFF, np.uint8) for name in "cab"}
         for part in mmad.depends_on(o):
             view = part.view(memories[part.operand], 0)

@@ -10,6 +10,7 @@ from isa_spec.listing import Address, Instruction
 from isa_spec.machine import Memory
 from isa_spec.platform import load_platform
 from isa_spec.record import Effect, Kind
+from isa_spec.unit_flag import OFF, UNIT_FLAG
 
 PLATFORMS = [load_platform("A2"), load_platform("A5")]
 
@@ -17,6 +18,8 @@ PLATFORMS = [load_platform("A2"), load_platform("A5")]
 def some_value(operand):
     if operand.kind is Kind.ADDRESS:
         return Address("Z" if operand.memories[0] is Memory.GM else operand.memories[0].value, None, 0)
+    if operand is UNIT_FLAG:
+        return OFF  # alone, an instruction would wait for ever
     least, most = operand.limits or (1, 1)
     return operand.default or max(least, min(most, 16))
 

@@ -10,6 +10,7 @@ from isa_spec.machine import Memory
 from tilelang.language.builder import Dialect, Instruction, dialect, portability
 from tilelang.language.errors import CompileTypeError, one_of
 from tilelang.language.scalars import convert, describe, static_bool
+from tilelang.language.sync import unit_flag_mode
 from tilelang.language.tensors import Element, Tensor, differ, is_region, is_strided, long_axes, show_shape
 
 _L1 = (Memory.L1, Unplaced.SHARED)
@@ -18,12 +19,20 @@ _ACCUMULATOR = (Memory.L0C, Unplaced.FRAGMENT)
 
 
 def copy(
-    src: Any, dst: Any, enable_relu: bool = False, transpose: bool = False, pad_value: Any = None, *, l2: str = "normal"
+    src: Any,
+    dst: Any,
+    enable_relu: bool = False,
+    transpose: bool = False,
+    pad_value: Any = None,
+    *,
+    l2: str = "normal",
+    unit_flag: Any = 0,
 ) -> Instruction:
     """Copy a buffer or slice. An element stands for the origin of a region with the other side's extents.
 
     A GM side is clamped to its tensor, and a short load fills the rest of `dst` with `pad_value`. `transpose` applies
     from L1 to L0, and `enable_relu` from L0C. With `l2="bypass"`, a copy to or from GM allocates nothing in L2.
+    From L0C to GM, `unit_flag` 2 or 3 waits until `T.mma` has marked `src` full, and 3 then marks it empty.
     """
     source, target = copy_views(src, dst, static_bool(transpose, "transpose"))
     transposes = bool(transpose) and _loads_operand(source, target)
@@ -32,8 +41,12 @@ def copy(
     pad = None
     if source.buffer.memory is Memory.GM:
         pad = convert(0 if pad_value is None or target.buffer.memory is Memory.L1 else pad_value, target.buffer.dtype)
-    bypass = _bypasses_l2(l2, source, target)
-    return Instruction(COPY(src=source, dst=target, pad=pad, relu=relu, transpose=transposes, l2_bypass=bypass))
+    bypass, mode = _bypasses_l2(l2, source, target), unit_flag_mode(unit_flag)
+    if mode is not None and not (source.buffer.memory in _ACCUMULATOR and target.buffer.memory is Memory.GM):
+        raise CompileError("the unit flag is for a copy from L0C to GM")
+    return Instruction(
+        COPY(src=source, dst=target, pad=pad, relu=relu, transpose=transposes, l2_bypass=bypass, unit_flag=mode)
+    )
 
 
 def _bypasses_l2(l2: Any, source: View, target: View) -> bool:

@@ -13,6 +13,7 @@ from isa_spec.machine import FRACTAL_ROWS, Memory
 from tilelang.language.builder import Dialect, Instruction, dialect, require_launch
 from tilelang.language.errors import CompileAssertionError, CompileTypeError
 from tilelang.language.scalars import static_bool, truth
+from tilelang.language.sync import unit_flag_mode
 from tilelang.language.tensors import differ, exceeds, region, require_one_dtype, show_shape
 
 
@@ -32,10 +33,13 @@ def gemm_v0(
     return Instruction(GEMM(**_operands(A, B, C, transpose_A, transpose_B), init=truth(init), fenced=True))
 
 
-def mma(A: Any, B: Any, C: Any, init: Any = False) -> Instruction:
-    """`C += A @ B` from L0A and L0B into L0C, or `C =` if `init`. It has no synchronisation of its own."""
+def mma(A: Any, B: Any, C: Any, init: Any = False, *, unit_flag: Any = 0) -> Instruction:
+    """`C += A @ B` from L0A and L0B into L0C, or `C =` if `init`. It has no synchronisation of its own.
+
+    With `unit_flag` 2 or 3 it waits until a copy has emptied C, and with 3 it then marks C full for the next copy.
+    """
     require_launch("T.mma")
-    return Instruction(MMA(**_operands(A, B, C, False, False), init=truth(init)))
+    return Instruction(MMA(**_operands(A, B, C, False, False), init=truth(init), unit_flag=unit_flag_mode(unit_flag)))
 
 
 def gemm(

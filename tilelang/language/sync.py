@@ -7,7 +7,8 @@ from compiler.ir import build
 from compiler.ir.nodes import Expr
 from compiler.operations.sync import BARRIER, SET_CROSS, SET_FLAG, SYNC_ALL, WAIT_CROSS, WAIT_FLAG
 from isa_spec.machine import CROSS_IDS, Pipe
-from tilelang.language.builder import Instruction, require_launch
+from isa_spec.unit_flag import MODES, OFF
+from tilelang.language.builder import Dialect, Instruction, dialect, require_launch
 from tilelang.language.errors import one_of
 from tilelang.language.scalars import index, static_int
 
@@ -29,6 +30,19 @@ def _cross_flag(flag: Any) -> Expr:
     if not 0 <= (build.constant(counter) or 0) < CROSS_IDS:
         raise CompileError(f"cross-core flags are 0 to {CROSS_IDS - 1}, not {flag}")
     return counter
+
+
+def unit_flag_mode(unit_flag: Any) -> Expr | None:
+    """The `unit_flag` argument of an operation; None where it is off."""
+    mode = index(unit_flag, "unit_flag")
+    known = build.constant(mode)
+    if known == OFF:
+        return None
+    if known is not None and known not in MODES:
+        raise CompileError(f"unit_flag must be 0, 2 or 3, not {known}")
+    if dialect() is not Dialect.ASCEND:
+        raise CompileError("the unit flag needs a T.Kernel with is_npu=True")
+    return mode
 
 
 def set_flag(src: str, dst: str, eventId: Any) -> Instruction:

@@ -87,6 +87,8 @@ class _Stream:
             return False  # it is complete, or in the cache, before anything later issues
         if source.pipe is sink.pipe is Pipe.M:
             return bool({source.buffer, sink.buffer} & self.small_accumulators)
+        if source.unit_flagged and sink.unit_flagged:
+            return False
         if self.launch.auto_sync or Pipe.S in (source.pipe, sink.pipe) or source.pipe is sink.pipe is Pipe.V:
             return True
         planned = source.buffer != sink.buffer and not (source.buffer.pinned and sink.buffer.pinned)
