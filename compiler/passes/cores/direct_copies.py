@@ -109,7 +109,7 @@ def _by_its_reader(site: Site, op: Op, everywhere: list[Site], launch: Launch) -
     reader = _reader(site, destination, everywhere)
     if reader is None:
         return None
-    shared, (own_depth, depth) = shared_depth(site, reader), meeting_depths(site, reader, launch.sub_block)
+    shared, (own_depth, depth) = shared_depth(site, reader), meeting_depths(site, reader, launch)
     if any(isinstance(stmt, If) for stmt in site.around[own_depth:]):
         return None  # the store may not happen
     if not all(_only_user_within(loop, destination) for loop in site.around[shared : shared + 1]):

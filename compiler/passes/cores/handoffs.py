@@ -70,7 +70,7 @@ def _pairs(buffer: Buffer, sides: dict[Core, list[Site]], launch: Launch) -> lis
             )
             raise CompileError(message, both[1].stmt.loc, "one of each pair must write, and the other read")
         writer, reader = both if writers[0] is both[0] else both[::-1]
-        pairs.append(_Pair(writer, reader, _destination(writer), meeting_depths(writer, reader, launch.sub_block)))
+        pairs.append(_Pair(writer, reader, _destination(writer), meeting_depths(writer, reader, launch)))
     return pairs
 
 

@@ -21,7 +21,7 @@ from compiler.analysis.liveness import Liveness
 from compiler.analysis.ranges import inside, kernel_ranges
 from compiler.ir.arithmetic import maximum, minimum
 from compiler.ir.build import constant
-from compiler.ir.nodes import Assign, Block, Buffer, For, Instr, Kernel, Launch, Op, Rotate, Scope, Stmt, Var
+from compiler.ir.nodes import Assign, Block, Buffer, For, If, Instr, Kernel, Launch, Op, Rotate, Scope, Stmt, Var
 from compiler.ir.traverse import (
     assigned_in,
     buffers_in,
@@ -106,7 +106,18 @@ class _Pipeline:
         )
         copies = [access for access in gm_accesses((*self.launch.body, *elsewhere)) if access.buffer == buffer]
         returned = (buffer.name, Role.OUTPUT) in self.kernel.roles
-        return one_pair and len(copies) == 2 and not returned and buffer.versions == 1
+        return one_pair and len(copies) == 2 and not returned and buffer.versions == 1 and self._is_rewritten(buffer)
+
+    def _is_rewritten(self, buffer: Buffer) -> bool:
+        """Whether no hand-off can skip its write, and so leave the reader what an earlier iteration wrote."""
+        for loop in self.loops.values():
+            varying = assigned_in((loop,))
+            for branch in (stmt for stmt in statements(loop.body) if isinstance(stmt, If)):
+                writes = any(access.writes and access.buffer == buffer for access in gm_accesses((branch,)))
+                signals = any(marker["buffer"] == buffer.name for marker in _markers((branch,)))
+                if writes and not signals and (uses(branch.condition, varying) or not is_pure(branch.condition)):
+                    return False
+        return True
 
     def _deepen(self, stmt: Stmt) -> Iterator[Stmt]:
         if not (isinstance(stmt, Op) and stmt.operation is HANDOFF and stmt["buffer"] in self.rotations):

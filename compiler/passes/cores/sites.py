@@ -11,9 +11,10 @@ from itertools import accumulate, takewhile
 from operator import mul
 
 from compiler.analysis.ranges import trip_count
-from compiler.ir.nodes import Block, For, If, Scope, Stmt, Var, While
-from compiler.ir.traverse import blocks_of, operands_of, uses, with_blocks
-from isa_spec.machine import Core
+from compiler.analysis.taint import tainted_by
+from compiler.ir.nodes import Block, For, If, Launch, Node, Scope, Stmt, While
+from compiler.ir.traverse import blocks_of, buffers_in, operands_of, uses, with_blocks
+from isa_spec.machine import Core, Memory
 
 Path = tuple[int, ...]
 """A position in a block, then for each level further in a branch and a position."""
@@ -51,14 +52,14 @@ def shared_depth(a: Site, b: Site) -> int:
     return len(list(takewhile(lambda level: a.path[: 2 * level + 2] == b.path[: 2 * level + 2], levels)))
 
 
-def meeting_depths(a: Site, b: Site, sub_block: Var) -> tuple[int, int]:
+def meeting_depths(a: Site, b: Site, launch: Launch) -> tuple[int, int]:
     """How far in each side's hand-off stands, so that both sides make it equally often.
 
     Loops that hold both count once. Others are matched by the largest product of trip counts, from the
     outside in, that both sides reach. Beyond those, a branch is entered only where both sides have one.
     """
-    shared = shared_depth(a, b)
-    shared = next((n for n in range(shared) if _differs_by_core(a.around[n], sub_block)), shared)
+    shared, per_core = shared_depth(a, b), _per_core_values(launch)
+    shared = next((n for n in range(shared) if _differs_by_core(a.around[n], per_core)), shared)
     loops = [[n for n in range(shared, len(s.around)) if not isinstance(s.around[n], If)] for s in (a, b)]
     depths = [shared, shared]
     while loops[0] and loops[1] and _same_loop(a.around[loops[0][0]], b.around[loops[1][0]]):
@@ -69,7 +70,7 @@ def meeting_depths(a: Site, b: Site, sub_block: Var) -> tuple[int, int]:
         products.append({product: level + 1 for product, level in zip(accumulate(counts, mul), levels, strict=False)})
     if (common := max(products[0].keys() & products[1].keys(), default=1)) > 1:
         depths = [side[common] for side in products]
-    while all(_is_plain_branch(site, depth, sub_block) for site, depth in zip((a, b), depths, strict=True)):
+    while all(_is_plain_branch(site, depth, per_core) for site, depth in zip((a, b), depths, strict=True)):
         depths = [depth + 1 for depth in depths]
     return depths[0], depths[1]
 
@@ -88,14 +89,20 @@ def _same_loop(a: Stmt, b: Stmt) -> bool:
     return len(written_as) == 1 or a.stop - a.start == b.stop - b.start
 
 
-def _differs_by_core(stmt: Stmt, sub_block: Var) -> bool:
+def _per_core_values(launch: Launch) -> set[Node]:
+    """The buffers and variables in which a block's two vector cores may differ."""
+    in_ub = (buffer for buffer in buffers_in(launch) if buffer.memory is Memory.UB)
+    return tainted_by(launch.body, [launch.sub_block, *in_ub])
+
+
+def _differs_by_core(stmt: Stmt, per_core: set[Node]) -> bool:
     controls = [stmt.stop - stmt.start] if isinstance(stmt, For) else operands_of(stmt)
-    return any(uses(control, [sub_block]) for control in controls)
+    return any(uses(control, per_core) for control in controls)
 
 
-def _is_plain_branch(site: Site, depth: int, sub_block: Var) -> bool:
+def _is_plain_branch(site: Site, depth: int, per_core: set[Node]) -> bool:
     around = site.around[depth : depth + 1]
-    return any(isinstance(stmt, If) and not _differs_by_core(stmt, sub_block) for stmt in around)
+    return any(isinstance(stmt, If) and not _differs_by_core(stmt, per_core) for stmt in around)
 
 
 class Edits:
