@@ -68,6 +68,40 @@ def test_tiles_that_are_rewritten_in_part_share_the_ub_and_still_keep_their_rows
     assert any("waits in GM" in message for message in messages(kernel, "warning"))
 
 
+def two_full_accumulators(restarts):
+    """Each fills the L0C, and has a loop over K that might not run at all."""
+    K = T.symbolic("K")
+
+    @T.macro
+    def multiply(A, B, C, trip, accumulator):
+        a, b = T.alloc_L1((128, 64), "float16"), T.alloc_L1((64, 256), "float16")
+        for k in T.serial(T.ceildiv(K, 64)):
+            T.copy(A[trip, 0, k * 64], a)
+            T.copy(B[k * 64, 0], b)
+            T.gemm_v0(a, b, accumulator, init=restarts(trip, k))
+        T.copy(accumulator, C[trip, :, :])
+
+    @T.prim_func
+    def main(
+        A: T.Tensor((4, 128, K), "float16"), B: T.Tensor((K, 256), "float16"), C: T.Tensor((4, 128, 256), "float")
+    ):
+        with T.Kernel(1, is_npu=True) as (_, _vid):
+            even, odd = T.alloc_L0C((128, 256), "float"), T.alloc_L0C((128, 256), "float")
+            for pair in T.serial(2):
+                multiply(A, B, C, 2 * pair, even)
+                multiply(A, B, C, 2 * pair + 1, odd)
+
+    return tilelang.compile(main, out_idx=2, pass_configs=AUTOMATIC)
+
+
+def test_accumulators_share_the_l0c_only_if_each_trip_restarts_them():
+    a, b = distinct((4, 128, 100), "float16"), distinct((100, 256), "float16")
+    c = run_clean(two_full_accumulators(lambda trip, k: k == 0), a, b)
+    np.testing.assert_array_equal(c, a.astype(np.float64) @ b.astype(np.float64))
+    with pytest.raises(tilelang.CompileError, match="262,144 bytes of L0C"):
+        two_full_accumulators(lambda trip, k: T.And(trip < 2, k == 0))
+
+
 @tilelang.jit(out_idx=[1, 2], pass_configs=AUTO_SYNC)
 def silu(shape, dtype, in_place):
     @T.prim_func
