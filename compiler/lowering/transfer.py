@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from compiler.analysis.regions import element_offset, strides_of
 from compiler.ir.arithmetic import all_of, any_of, product
 from compiler.ir.build import ONE, ZERO, call, constant, expr
-from compiler.ir.nodes import Address, Expr, View
+from compiler.ir.nodes import Address, Expr, Layout, View
 from compiler.lowering.builder import Builder
 from isa_spec.dtypes import DType
 
@@ -44,7 +44,10 @@ class Transfer:
         strides = strides_of(gm.buffer)
         landing = self._landing([gm.extents[axis] for axis in kept])
         self.axes = [Axis(clamped[axis], strides[axis], *lands) for axis, lands in zip(kept, landing, strict=True)]
-        self.cols = call("select", inside, clamped[-1], ZERO, dtype=DType.I64)
+        if len(kept) == 1 and tile.buffer.layout is not Layout.ND and tile.extents[-1] == ONE and _long_axes(tile)[1:]:
+            down, across = _long_axes(tile)[-2:]  # a column of fractals is no run of bytes, so each element is a row
+            self.axes = [Axis(clamped[-1], ONE, down, 1), Axis(ONE, ONE, across, 1)]
+        self.cols = call("select", inside, self.axes[-1].extent, ZERO, dtype=DType.I64)
         watched = kept[-2:] if len(kept) > 1 else range(len(clamped))[-2:]
         overruns = (b.compare("lt", n, gm.extents[axis]) for axis, n in enumerate(clamped) if axis not in watched)
         if not gm.buffer.temporary:

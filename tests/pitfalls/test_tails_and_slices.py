@@ -123,3 +123,20 @@ def test_stale_nan_in_l1_is_not_multiplied_in(M, K, N, tile, dtype):
     with guarded((M, N), "float32") as c:
         run_clean(tilelang.compile(main, pass_configs=AUTOMATIC), np.full((256, 256), np.nan, dtype), a, b, c)
     np.testing.assert_array_equal(c, a.astype(np.float64) @ b.astype(np.float64))
+
+
+@pytest.mark.parametrize(("M", "K", "dtype"), [(128, 64, "float16"), (37, 50, "float32")])
+def test_one_gm_row_fills_and_drains_a_column_on_the_cube_core(M, K, dtype):
+    @T.prim_func
+    def main(A: T.Tensor((M, K), dtype), x: T.Tensor((K,), dtype), y: T.Tensor((M,), "float32")):
+        with T.Kernel(1, is_npu=True) as (_, _vid):
+            a, column, c = T.alloc_L1((128, 64), dtype), T.alloc_L1((64, 1), dtype), T.alloc_L0C((128, 1), "float32")
+            T.copy(A[0, 0], a)
+            T.copy(x[0:64], column)
+            T.gemm_v0(a, column, c, init=True)
+            T.copy(c, y[0:128])
+
+    a, x = distinct((M, K), dtype), distinct(K, dtype)
+    with guarded(M, "float32") as y:
+        run_clean(tilelang.compile(main), a, x, y)
+    np.testing.assert_array_equal(y, a.astype(np.float64) @ x.astype(np.float64))
