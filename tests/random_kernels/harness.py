@@ -10,6 +10,7 @@ from compiler.interpreter import interpret
 from compiler.ir.nodes import Buffer
 from isa_spec.assembler import format_listing, parse_listing
 from isa_spec.listing import Role, Tensor, evaluate
+from tests.random_kernels.text import HOISTED, hoisted
 from tilelang.engine.driver import Source
 from tilelang.engine.settings import Request
 
@@ -24,25 +25,33 @@ _files = itertools.count()
 
 def check_source(source, targets=TARGETS):
     """`source` defines the prim_func `main` and its `PASS_CONFIGS`."""
+    in_order = compiled = _run_module(source)
+    if HOISTED in source:  # the interpreter takes hand-offs in text order, but the compiler must not need that
+        compiled = _run_module("\n".join(hoisted(source.splitlines())))
+    check(compiled["main"], compiled["PASS_CONFIGS"], targets, reference=in_order["main"])
+
+
+def _run_module(source):
     name, namespace = f"random_kernel_{next(_files)}.py", {}
     linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
     try:
         exec(compile(source, name, "exec"), namespace)
     finally:
         del linecache.cache[name]
-    check(namespace["main"], namespace["PASS_CONFIGS"], targets)
+    return namespace
 
 
-def check(prim_func, pass_configs, targets=TARGETS):
+def check(prim_func, pass_configs, targets=TARGETS, reference=None):
     inputs, expected, seen = random_inputs(prim_func.kernel), None, set()
     for platform, opt_level, *disabled in targets:
         request = Request(platform=platform, opt_level=opt_level, disable_passes=disabled, pass_configs=pass_configs)
-        source = Source.of(prim_func, request.resolve())
+        settings = request.resolve()
+        source = Source.of(prim_func, settings)
         try:
             listing = source.compile()
             if expected is None:
                 expected = _copies(inputs)
-                interpret(source.kernel, expected, SIZES)
+                interpret(Source.of(reference or prim_func, settings).kernel, expected, SIZES)
             if (text := format_listing(listing)) not in seen:
                 seen.add(text)
                 parsed = parse_listing(text)

@@ -3,6 +3,7 @@
 from contextlib import contextmanager, nullcontext
 
 from tests.random_kernels.cube import Product
+from tests.random_kernels.text import HOISTED, depth_of
 from tests.random_kernels.tiles import Tiles
 from tests.random_kernels.vector import make_small, statements
 from tests.random_kernels.writer import Index, launch, span, subscript
@@ -18,18 +19,15 @@ class _Chain:
         core = Index("(cid * 2 + vid)", 2 * block.most + 1) if explicit_vid else block
         self.tiles = Tiles(w, core, (self.own_rows, self.cols))
         self.tiles.dtypes, self.tiles.pins, self.tiles.adds_sync = ["float32"], False, False
-        self.cube_first, self._cube_end = w.chance(0.3), 0
+        self.cube_first = False
 
     @contextmanager
     def _on_cube(self):
-        """With `cube_first` all the cube's statements precede the vector cores', even those that feed them."""
-        lines, start = self.w.lines, len(self.w.lines)
+        """With `cube_first` these statements are compiled ahead of the vector cores', even those that feed them."""
+        lines, start, depth = self.w.lines, len(self.w.lines), self.w.depth
         yield
         if self.cube_first:
-            own = lines[start:]
-            del lines[start:]
-            lines[self._cube_end : self._cube_end] = own
-            self._cube_end += len(own)
+            lines[start:] = [line + HOISTED * (depth_of(line) == depth) for line in lines[start:]]
 
     def _workspace(self, dtype):
         """A block's matrix in a new workspace, and a vector core's rows of it."""
@@ -68,7 +66,8 @@ class _Chain:
 
     def stages(self, total):
         """Alternate between the cores. What the vector cores get is added to `total`, if there is one."""
-        w, tiles, self._cube_end = self.w, self.tiles, len(self.w.lines)
+        w, tiles = self.w, self.tiles
+        self.cube_first = w.lines[-1].endswith(":") and w.chance(0.3)  # only where nothing precedes these stages
         with tiles.lifetime():
             tile = tiles.new("float32", tiles.shape) if w.chance(0.35) else None
             for last in (False, True)[w.chance(0.6) :]:

@@ -4,6 +4,7 @@ import re
 import traceback
 
 from tests.random_kernels.harness import TARGETS, check_source
+from tests.random_kernels.text import end_of
 
 
 def signature(error):
@@ -30,11 +31,7 @@ def shrink(source, error):
 
 def _without(lines, at):
     """The lines without one statement, and then without only its header. Hand-written sync stays."""
-
-    def depth(line):
-        return len(line) - len(line.lstrip())
-
-    end = next((n for n in range(at + 1, len(lines)) if depth(lines[n]) <= depth(lines[at])), len(lines))
+    end = end_of(lines, at)
     if "_flag" in lines[at] or ("barrier" in lines[at] and "barrier" not in lines[at - 1]):
         return
     yield lines[:at] + lines[end:]

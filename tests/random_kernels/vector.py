@@ -79,6 +79,26 @@ def compare_and_select(w, tiles, dtype):
     tiles.statement(f'T.tile.select({dst}, {mask}, {chosen}, {other}, "{mode}")')
 
 
+def rearrange(w, tiles, dtype):
+    if size_of(dtype) not in (2, 4):
+        return
+    src, size = tiles.exactly(dtype, tiles.shape), math.prod(tiles.shape)
+    kind = w.pick("transpose", "gather", "gather_mask", "progression")
+    if kind == "transpose":
+        tiles.statement(f"T.tile.transpose({tiles.exactly(dtype, tiles.shape[::-1])}, {src})")
+    elif kind == "gather":
+        offsets, i = tiles.new("uint32", [size]), w.name("i")
+        with w.block(f"for {i} in T.Parallel({size})"):
+            w.line(f"{offsets}[{i}] = {offsets}[{i}] % {size} * {size_of(dtype)}")
+        tiles.drain()
+        tiles.statement(f"T.tile.gather({tiles.exactly(dtype, tiles.shape)}, {src}, {offsets}, 0)")
+    elif kind == "gather_mask" and size % 4 == 0:
+        pattern, step = w.pick(("P0101", 2), ("P1010", 2), ("P0010", 4), ("P1000", 4))
+        tiles.statement(f'T.tile.gather_mask({tiles.exactly(dtype, [size // step])}, {src}, "{pattern}")')
+    else:
+        tiles.statement(f"T.tile.arith_progression({src}, {w.index(3)}, {w.pick(1, 2)}, {w.index(min(size, 100))})")
+
+
 def reduce(w, tiles, dtype):
     extents, how, clear = _extents(w, tiles, run_time=False), w.pick("sum", "max", "min"), w.chance(0.7)
     dim = w.pick(-1, -1, 0)
@@ -89,7 +109,8 @@ def reduce(w, tiles, dtype):
     corner = ""
     if len(extents) == 2 and w.chance(0.2):
         rows, cols = (w.rng.randint(1, extent.most) for extent in extents)
-        corner = f", real_shape={[0, cols] if dim else [rows, 0]}"
+        length = w.pick(cols if dim else rows, f"1 + {w.run_time_index((cols if dim else rows) - 1)}")
+        corner = f", real_shape=[0, {length}]" if dim else f", real_shape=[{length}, 0]"
     if how == "sum" and dtype in FLOATS:
         for operand in (src, out)[: 1 if clear else 2]:
             make_small(tiles, operand)
@@ -187,7 +208,7 @@ def _extents(w, tiles, run_time=True):
 
 _WEIGHTS = {
     binary: 4, unary: 2, fill: 1, convert: 2, broadcast: 1, compare_and_select: 1, reduce: 2, load: 3, store: 3,
-    window: 2, scalar_work: 2, parallel_loop: 5,
+    window: 2, rearrange: 1, scalar_work: 2, parallel_loop: 5,
 }  # fmt: skip
 
 

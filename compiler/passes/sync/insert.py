@@ -11,28 +11,36 @@ dependent vector instructions, element accesses, small multiplies, the compiler'
 the planner laid over each other. Where ids run out, and when the pass is disabled, it drains every pipe instead.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from compiler.analysis.dependence import Dependence, Dependences
-from compiler.analysis.ranges import map_streams
+from compiler.analysis.ranges import inside, kernel_ranges
 from compiler.ir.arithmetic import Ranges, bounds, ceil_div
 from compiler.ir.build import expr, instr
 from compiler.ir.nodes import Address, Block, Buffer, Expr, Instr, Kernel, Launch, Op, Rotate, Scope, Stmt, Var
-from compiler.ir.traverse import statements, with_blocks
+from compiler.ir.traverse import map_launches, rewrite_statements, statements, with_blocks
 from compiler.operations.sync import FENCE
 from compiler.options import Context
 from compiler.passes.sync.author_ids import AuthorIds, Pair, is_authors_flag
 from compiler.passes.sync.order import Link, Tick, at
 from compiler.passes.sync.plan import Plan, plan_block, work_line
-from isa_spec.machine import EVENT_IDS, FRACTAL_ROWS, Memory, Pipe, has_flag
+from compiler.passes.sync.round_trips import PlannedBlock, drop_implied
+from isa_spec.machine import EVENT_IDS, FRACTAL_ROWS, Core, Memory, Pipe, has_flag
 
 _SELF_ORDERING_FRACTALS = 10  # multiplies into a smaller accumulator need a barrier between them
 
 
 def run(kernel: Kernel, context: Context) -> Kernel:
-    return map_streams(kernel, lambda launch, scope, ranges: _Stream(launch, scope, ranges, context).run())
+    def order(launch: Launch) -> Launch:
+        ranges = inside(launch, kernel_ranges(kernel))
+        streams = [_Stream(launch, scope, ranges, context) for scope in launch.body if isinstance(scope, Scope)]
+        blocks = [block for stream in streams for block in stream.plan()]
+        implied = drop_implied(blocks) if context.enabled("sync") else set()
+        return replace(launch, body=tuple(stream.write(implied) for stream in streams))
+
+    return map_launches(kernel, order)
 
 
 @dataclass(frozen=True)
@@ -53,33 +61,43 @@ class _Event:
 
 class _Stream:
     def __init__(self, launch: Launch, scope: Scope, ranges: Ranges, context: Context) -> None:
-        self.launch, self.core, self.context = launch, scope.core, context
+        self.launch, self.scope, self.core, self.context = launch, scope, scope.core, context
         self.graph = Dependences(scope.body, ranges)
         self.author = AuthorIds(scope.body, scope.core, ranges, context)
         self.small_accumulators = _small_accumulators(scope.body, ranges)
         self.taken: dict[Pair, set[int]] = defaultdict(set)
         self.plans: dict[int, Plan] = {}
+        self.kinds: dict[Dependences, tuple] = {}
+        """Blocks of one kind share their ids."""
         self.events: dict[int, list[_Event | None]] = {}
         self.primed: list[tuple[Link, _Event]] = []
 
-    def run(self) -> Block:
+    def plan(self) -> list[PlannedBlock]:
         graphs = [graph for graph in self.graph.walk() if graph.block]
         for graph in reversed(graphs):
             self.plans[id(graph)] = plan_block(graph, self.core, self._must_order, self.plans)
+        for graph in graphs:
+            self.kinds[graph] = (_height(graph), _signature(self.plans[id(graph)])) if graph.cyclic else (id(graph),)
+        counts = Counter(self.kinds.values())
+        return [PlannedBlock(self.core, g, self.plans[id(g)], counts[kind] > 1) for g, kind in self.kinds.items()]
+
+    def write(self, implied: set[tuple[Core, Stmt]]) -> Scope:
+        """The stream with its planned flags and barriers, and without the `implied` signals between cores."""
         alike: dict[tuple, list[_Event | None]] = {}
-        for graph in sorted(graphs, key=lambda graph: -graph.loop_depth):  # the hottest choose first
-            plan = self.plans[id(graph)]
-            key = (_height(graph), _signature(plan)) if graph.cyclic else (id(graph),)
-            if key not in alike:
-                alike[key] = self._allocate(plan)
-            self.events[id(graph)] = alike[key]
+        for graph, kind in sorted(self.kinds.items(), key=lambda item: -item[0].loop_depth):  # the hottest choose first
+            if kind not in alike:
+                alike[kind] = self._allocate(self.plans[id(graph)])
+            self.events[id(graph)] = alike[kind]
         ends: dict[str, list[Stmt]] = {"set_flag": [], "wait_flag": []}
         for link, event in self.primed:
             for back in range(link.distance, 0, -1):
                 first = expr(event.first + -back % event.count)
                 ends["set_flag"].append(_flag("set_flag", link, first))
                 ends["wait_flag"].append(_flag("wait_flag", link, event.id(back)))
-        return (*ends["set_flag"], *self._write(self.graph), *ends["wait_flag"])
+        body = (*ends["set_flag"], *self._write(self.graph), *ends["wait_flag"])
+        if implied:
+            body = rewrite_statements(body, lambda stmt: () if (self.core, stmt) in implied else (stmt,))
+        return replace(self.scope, body=body)
 
     def _must_order(self, edge: Dependence) -> bool:
         source, sink = edge.source, edge.sink

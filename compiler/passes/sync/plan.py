@@ -115,8 +115,11 @@ def _add_existing(graph: Dependences, core: Core, order: Order, inner: dict[int,
         elif isinstance(stmt, Instr) and stmt.opcode.mnemonic == "barrier":
             order.add_barrier(stmt.form[0], during)
         elif isinstance(stmt, For) and trip_count(stmt):
-            pairs = {(link.src, link.dst) for link in inner[id(graph.inner[position][0])].flags if not link.distance}
-            order.links += [Link(src, before, dst, after) for src, dst in sorted(pairs)]
+            body = graph.inner[position][0]
+            own = inner[id(body)]
+            for src, dst in sorted({(link.src, link.dst) for link in own.flags if not link.distance}):
+                covers_the_loop = own.order.arrival(src, 0, dst) <= _first_work(body, dst)
+                order.links.append(Link(src, before, dst, during if covers_the_loop else after))
         for flag in statements((stmt,)):
             if isinstance(flag, Op) and flag.operation in (SET_FLAG, WAIT_FLAG):
                 src, dst, number = event = flag["src"], flag["dst"], constant(flag["id"])
@@ -127,6 +130,11 @@ def _add_existing(graph: Dependences, core: Core, order: Order, inner: dict[int,
                     raised[event] = during
                 elif flag is stmt and set_at is not None and has_flag(core, Pipe(src), Pipe(dst)):
                     order.links.append(Link(Pipe(src), set_at, Pipe(dst), during))
+
+
+def _first_work(graph: Dependences, pipe: Pipe) -> int:
+    users = (position for position, accesses in enumerate(graph.accesses) if any(a.pipe is pipe for a in accesses))
+    return at(next(users, len(graph.block)), Tick.DURING)
 
 
 def _make_reuse_safe(plan: Plan) -> None:
