@@ -226,7 +226,7 @@ def mmad(o: Operands, c: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
     """
     left, right = _matrices(o, a.view(o.dtype.numpy), b.view(o.dtype.numpy))
     exact = np.float32 if o.dtype.is_float else np.float64  # BLAS has no integers, and float64 holds these
-    product = left.astype(exact) @ right.astype(exact).T
+    product = np.matmul(left.astype(exact), right.astype(exact).T)
     columns = ceil_div(o.n, FRACTAL_ROWS)
     total = c.view(accumulator_of(o.dtype).numpy).reshape(columns, -1, FRACTAL_ROWS)[:, : o.m].swapaxes(0, 1)
     result = total.reshape(o.m, -1).copy()
