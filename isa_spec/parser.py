@@ -85,6 +85,14 @@ def parse(text: str | bytes, filename: str) -> Listing:
     return assembly.finish(Location(filename, 1))
 
 
+def parse_instruction(line: str) -> Written | None:
+    """A line that holds at most an instruction and a comment, as it is written."""
+    label, statement, annotation = _parse_line(line)
+    if label is not None or annotation is not None or isinstance(statement, Tree):
+        raise ListingError("only an instruction may stand here, with no label, directive or annotation")
+    return statement
+
+
 def _decode(text: str | bytes, filename: str) -> str:
     if isinstance(text, str):
         return text

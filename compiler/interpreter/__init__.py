@@ -5,6 +5,7 @@ and `core.CoreState` is what the meaning of an operation works with.
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,10 +14,11 @@ from compiler.interpreter.errors import Deadlock, InterpreterError
 from compiler.interpreter.launch import run_launch
 from compiler.interpreter.memory import Space
 from compiler.interpreter.stream import Stream
-from compiler.ir.build import const
-from compiler.ir.nodes import Buffer, Kernel, Launch, Var
+from compiler.ir.build import const, fractal_layout
+from compiler.ir.nodes import Address, Buffer, Kernel, Launch, Layout, Var
+from compiler.ir.traverse import find, update_buffers
 from isa_spec.dtypes import DType
-from isa_spec.machine import Arch, Core
+from isa_spec.machine import Arch, Core, Memory
 
 __all__ = ["CoreState", "Deadlock", "InterpreterError", "interpret"]
 
@@ -38,9 +40,22 @@ def interpret(
     }
     host = CoreState("the host", None, arch, {None: gm, Core.CUBE: Space(), Core.VECTOR: Space()}, variables)
     with np.errstate(all="ignore"):
-        for _, stmt in Stream(host).run(kernel.body):
+        for _, stmt in Stream(host).run(_as_instructions_see_it(kernel, arch).body):
             if isinstance(stmt, Launch):
                 run_launch(host, stmt)
+
+
+def _as_instructions_see_it(kernel: Kernel, arch: Arch) -> Kernel:
+    """An author's instructions address the cube's tiles in fractals, even before the `layout` pass."""
+
+    def lacks_layout(buffer: Buffer) -> bool:
+        return isinstance(buffer.memory, Memory) and buffer.memory.core is Core.CUBE and buffer.layout is Layout.ND
+
+    def laid_out(buffer: Buffer) -> Buffer:
+        return replace(buffer, layout=fractal_layout(Memory(buffer.memory), arch)) if lacks_layout(buffer) else buffer
+
+    addressed = (address.buffer for address in find(kernel, Address))
+    return update_buffers(kernel, laid_out) if any(map(lacks_layout, addressed)) else kernel
 
 
 def _bytes_of(buffer: Buffer, tensors: Mapping[str, np.ndarray]) -> np.ndarray:

@@ -7,10 +7,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from compiler.ir.functions import FUNCTIONS, PREDICATES, apply
-from compiler.ir.nodes import Address, Buffer, Call, Const, Expr, Instr, Mask, View
+from compiler.ir.nodes import Address, Buffer, Call, Const, Expr, Instr, Layout, Mask, View
 from isa_spec.dtypes import DType
 from isa_spec.instructions import OPCODES
 from isa_spec.listing import Location
+from isa_spec.machine import Arch, Memory
 from isa_spec.numerics import wrap
 
 T = TypeVar("T")
@@ -73,6 +74,11 @@ def view(buffer: Buffer, origin: Sequence[Expr | int], extents: Sequence[Expr | 
 
 def whole(buffer: Buffer) -> View:
     return View(buffer, (ZERO,) * len(buffer.shape), buffer.shape)
+
+
+def fractal_layout(memory: Memory, arch: Arch) -> Layout:
+    layouts = {Memory.L1: Layout.ZN, Memory.L0C: Layout.ZN, Memory.L0B: Layout.NZ}
+    return (Layout.ZZ if arch is Arch.A2 else Layout.ZN) if memory is Memory.L0A else layouts.get(memory, Layout.ND)
 
 
 def swapped_if(condition: bool, first: T, second: T) -> tuple[T, T]:

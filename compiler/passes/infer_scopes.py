@@ -9,7 +9,7 @@ or L0C by its place in a multiply, and in L0C otherwise.
 from dataclasses import replace
 
 from compiler.errors import CompileError
-from compiler.ir.nodes import Buffer, Kernel, Lanes, Load, Map, Op, Parallel, Stmt, Store, Unplaced
+from compiler.ir.nodes import Buffer, Instr, Kernel, Lanes, Load, Map, Op, Parallel, Stmt, Store, Unplaced
 from compiler.ir.traverse import buffers_in, operands_of, statements, update_buffers, walk
 from compiler.operations.copy import COPY
 from compiler.operations.matrix import GEMM, MMA
@@ -17,6 +17,7 @@ from compiler.options import Context
 from isa_spec.instructions import OPCODES
 from isa_spec.instructions.cube import accumulator_of
 from isa_spec.machine import Memory
+from isa_spec.spelling import spell_mnemonic
 
 GM, UB, L1, L0A, L0B, L0C = Memory.GM, Memory.UB, Memory.L1, Memory.L0A, Memory.L0B, Memory.L0C
 _OPERAND_MEMORIES = {GEMM: {"a": L1, "b": L1, "c": L0C}, MMA: {"a": L0A, "b": L0B, "c": L0C}}
@@ -52,6 +53,9 @@ def run(kernel: Kernel, context: Context) -> Kernel:
             check_copy(stmt, context)
         elif isinstance(stmt, Op) and stmt.operation in _OPERAND_MEMORIES:
             _check_multiply(stmt, context)
+        elif isinstance(stmt, Instr) and not stmt.opcode.supports(context.platform.arch, *stmt.form):
+            message = f"{context.platform.name} has no {spell_mnemonic(stmt.opcode, stmt.form)}"
+            raise CompileError(message, stmt.loc, f"`tilelang isa {stmt.opcode.mnemonic}` lists its forms")
         if id(stmt) not in in_parallel:  # vectorisation turns their bare assignments into copies
             check_elements(stmt)
     return kernel

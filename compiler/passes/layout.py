@@ -18,7 +18,7 @@ import networkx as nx
 from compiler.analysis.dependence import Dependences
 from compiler.analysis.ranges import map_streams
 from compiler.ir.arithmetic import Ranges
-from compiler.ir.build import ONE
+from compiler.ir.build import ONE, fractal_layout
 from compiler.ir.nodes import (
     Block,
     Buffer,
@@ -49,12 +49,7 @@ from compiler.operations.record import with_arguments
 from compiler.operations.reduce import REDUCE
 from compiler.options import Context
 from isa_spec.formula import round_up
-from isa_spec.machine import BLOCK, Arch, Memory
-
-
-def fractal_layout(memory: Memory, arch: Arch) -> Layout:
-    layouts = {Memory.L1: Layout.ZN, Memory.L0C: Layout.ZN, Memory.L0B: Layout.NZ}
-    return (Layout.ZZ if arch is Arch.A2 else Layout.ZN) if memory is Memory.L0A else layouts.get(memory, Layout.ND)
+from isa_spec.machine import BLOCK, Memory
 
 
 def run(kernel: Kernel, context: Context) -> Kernel:

@@ -19,6 +19,7 @@ from tilelang.language.allocation import (
     reshape,
     view,
 )
+from tilelang.language.assembly import asm
 from tilelang.language.bindings import meta_var
 from tilelang.language.copies import copy
 from tilelang.language.frames import Else, If, Kernel, Scope, Then
@@ -90,7 +91,7 @@ __all__ = [
     "And", "Buffer", "Cast", "Else", "FragmentBuffer", "GemmWarpPolicy", "If", "Kernel", "Not", "Or", "Parallel",
     "Persistent", "Pipelined", "PrimFunc", "Scope", "Select", "Serial", "SharedBuffer", "Tensor", "Then", "abs",
     "alloc_L0A", "alloc_L0B", "alloc_L0C", "alloc_L1", "alloc_fragment", "alloc_global", "alloc_shared", "alloc_ub",
-    "alloc_var", "annotate_address", "annotate_layout", "atomic_add", "barrier_all", "bfloat16", "bool", "cast",
+    "alloc_var", "annotate_address", "annotate_layout", "asm", "atomic_add", "barrier_all", "bfloat16", "bool", "cast",
     "ceil", "ceildiv", "clamp", "clear", "copy", "cos", "cumsum", "dump_tensor", "dyn", "dynamic", "e4m3_float8",
     "e5m2_float8", "erf", "exp", "exp2", "fill", "float", "float16", "float32", "floor", "floordiv", "floormod",
     "func_attr", "gemm", "gemm_v0", "grid", "if_then_else", "infinity", "int", "int16", "int32", "int4", "int64",
