@@ -70,6 +70,44 @@ def test_return_flags_mend_them_with_any_event_id(event):
     assert bool(messages(kernel, "warning")) == (event > 7)
 
 
+@pytest.mark.parametrize(("rows", "first_id"), [(12, 0), (100, 3)])
+def test_more_events_may_be_pending_than_the_chip_has(rows, first_id):
+    @T.prim_func
+    def main(A: T.Tensor((2, rows, 64), "float32"), B: T.Tensor((2, rows, 64), "float32")):
+        with T.Kernel(1, is_npu=True) as (_, vid):
+            tile = T.alloc_ub((rows, 64), "float32")
+            for row in T.serial(rows):
+                T.copy(A[vid, row, :], tile[row, :])
+                T.set_flag("mte2", "mte3", first_id + row)
+            for row in T.serial(rows):
+                T.wait_flag("mte2", "mte3", first_id + row)
+                T.copy(tile[row, :], B[vid, row, :])
+
+    a = distinct((2, rows, 64), "float32")
+    np.testing.assert_array_equal(run_clean(tilelang.compile(main, out_idx=1), a), a)
+
+
+@pytest.mark.parametrize("base", [0, 7, 10])
+def test_an_event_id_may_come_from_a_variable(base):
+    @T.prim_func
+    def main(A: T.Tensor((2, 5, 64), "float32"), B: T.Tensor((2, 5, 64), "float32")):
+        with T.Kernel(1, is_npu=True) as (_, vid):
+            slots, slot = T.alloc_ub((2, 64), "float32"), T.alloc_var("int32")
+            T.set_flag("mte3", "mte2", base)
+            T.set_flag("mte3", "mte2", base + 1)
+            for row in T.serial(5):
+                T.wait_flag("mte3", "mte2", base + slot)
+                T.copy(A[vid, row, :], slots[slot, :])
+                T.set_flag("mte2", "mte3", base + slot)
+                T.wait_flag("mte2", "mte3", base + slot)
+                T.copy(slots[slot, :], B[vid, row, :])
+                T.set_flag("mte3", "mte2", base + slot)
+                slot = 1 - slot
+
+    a = distinct((2, 5, 64), "float32")
+    np.testing.assert_array_equal(run_clean(tilelang.compile(main, out_idx=1), a), a)
+
+
 @pytest.mark.parametrize(("n", "dtype", "keys"), [(128, "int32", AUTO_SYNC), (50, "float16", {})])
 def test_scalar_writes_are_ordered_once_before_their_copy(n, dtype, keys):
     @T.prim_func

@@ -8,17 +8,16 @@ import networkx as nx
 
 from compiler.analysis.liveness import ALWAYS, Lifetime
 from compiler.analysis.ranges import rewrite_with_ranges
-from compiler.errors import CompileError
 from compiler.ir.arithmetic import Ranges, bounds, compare
-from compiler.ir.build import call, expr, instr
-from compiler.ir.nodes import Block, Expr, Op, Stmt
+from compiler.ir.build import FALSE, TRUE, call, expr, instr
+from compiler.ir.nodes import Block, Expr, If, Op, Stmt
 from compiler.ir.traverse import blocks_of
 from compiler.operations.sync import SET_FLAG, WAIT_FLAG
 from compiler.options import Context
 from isa_spec.machine import EVENT_IDS, PIPES, Core, Pipe, has_flag
 
 Pair = tuple[Pipe, Pipe]
-_MOST_VALUES = 64  # of a run-time id; one that may take more is taken to stay within the chip's
+_MOST_VALUES = 64  # of a run-time id; one that may take more is not mapped
 
 
 def is_authors_flag(stmt: Stmt) -> bool:
@@ -30,11 +29,15 @@ def _pair(op: Op) -> Pair:
 
 
 class AuthorIds:
-    """Ids up to 7 stay as written where they can; larger ones take free ids, or share by lifetime."""
+    """Ids up to 7 stay as written where they can; larger ones take free ids, or share by lifetime.
+
+    Where a pair of pipes has too many for that, or an id with no known bound, a wait for a larger id drains every pipe.
+    """
 
     def __init__(self, stream: Block, core: Core, ranges: Ranges, context: Context) -> None:
         self.core, self._stream = core, stream
         self._values: dict[Op, range] = {}
+        self._unmapped: set[Pair] = set()
         rewrite_with_ranges(stream, ranges, self._note)
         written: dict[Pair, set[int]] = defaultdict(set)
         for op, values in self._values.items():
@@ -49,9 +52,14 @@ class AuthorIds:
             known = self._values.get(stmt, range(max(low, 0), max(low, 0) + 1))
             low, high = min(max(low, 0), known[0]), max(high, known[-1])
             self._values[stmt] = range(low, high + 1) if high - low < _MOST_VALUES else range(EVENT_IDS)
+            if high - low >= _MOST_VALUES:
+                self._unmapped.add(_pair(stmt))
         return (stmt,)
 
     def _fit(self, pair: Pair, ids: list[int]) -> dict[int, int]:
+        as_written = {number: number for number in ids if number < EVENT_IDS}
+        if pair in self._unmapped:
+            return as_written
         if len(ids) <= EVENT_IDS:
             free = iter(number for number in range(EVENT_IDS) if number not in ids)
             return {number: number if number < EVENT_IDS else next(free) for number in ids}
@@ -63,9 +71,8 @@ class AuthorIds:
         )
         colours = nx.greedy_color(graph)
         if max(colours.values()) >= EVENT_IDS:
-            last = next(op for op, values in self._values.items() if _pair(op) == pair and ids[-1] in values)
-            message = f"{max(colours.values()) + 1} events from {pair[0].upper()} to {pair[1].upper()} may be pending"
-            raise CompileError(f"{message} at once, but the chip has {EVENT_IDS}", last.loc)
+            self._unmapped.add(pair)
+            return as_written
         return colours
 
     def _lifetimes(self, pair: Pair) -> dict[int, list[Lifetime]]:
@@ -98,7 +105,15 @@ class AuthorIds:
 
     def lower(self, op: Op) -> Iterator[Stmt]:
         src, dst = _pair(op)
-        if has_flag(self.core, src, dst):
+        if (src, dst) in self._unmapped:
+            flag = instr(f"{op.operation.name}.{src}.{dst}", op["id"], loc=op.loc)
+            drain = (instr("barrier.all", loc=op.loc),) if op.operation is WAIT_FLAG else ()
+            fits = compare("lt", op["id"], EVENT_IDS)
+            if fits in (TRUE, FALSE):
+                yield from (flag,) if fits == TRUE else drain
+            else:
+                yield If(fits, (flag,), drain, loc=op.loc)
+        elif has_flag(self.core, src, dst):
             ids, values, number = self.physical[src, dst], self._values[op], op["id"]
             moved = [value for value in values if ids[value] != value]
             for value in moved:
