@@ -23,7 +23,7 @@ from isa_spec.listing import Launch
 from isa_spec.machine import Memory
 from isa_spec.record import Effect
 
-LONGEST_WHOLE = 8_000_000
+LONGEST_WHOLE = 16_000_000
 """The most instructions, over all cores, of a launch that is timed whole."""
 LARGEST_SAMPLE = 16_000_000
 _SAMPLED_SHARE = 4

@@ -77,6 +77,7 @@ KEYS: Mapping[str, Key] = {
     "scalar_cache.line": _size(8, KB, power_of_two=True),
     "scalar_cache.latency": _CYCLES,
     "l1.read_write_clash": Key("cycles", 0, 1),
+    "l1.read_loss": Key("cycles", 0, 1),
     "ub.groups": _count("groups", 1, 64, power_of_two=True),
     "ub.banks": _count("banks", 1, 16),
     "ub.bank_stride": _size(BLOCK, 16 * MB, power_of_two=True),

@@ -22,6 +22,7 @@ from isa_spec.unit_flag import handshake, may_use_unit_flag
 
 PIPE_NUMBERS = {pipe: number for number, pipe in enumerate(Pipe)}
 SCALAR, MATRIX, FIXPIPE = PIPE_NUMBERS[Pipe.S], PIPE_NUMBERS[Pipe.M], PIPE_NUMBERS[Pipe.FIX]
+LOADS = PIPE_NUMBERS[Pipe.MTE2]
 FLAGS = len(Pipe) ** 2 * EVENT_IDS
 
 

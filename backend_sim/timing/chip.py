@@ -105,6 +105,7 @@ class Chip(Record):
     cross_latency: int
     block_start: int
     l1_clash: int
+    l1_read_loss: int
     cache_line: int
     cores: tuple[CoreState, ...]
     """For each AI Core, its cube core and then its vector cores."""
@@ -136,6 +137,7 @@ class Chip(Record):
         self.cross_latency = ticks_of(platform, "core.cross_latency")
         self.block_start = ticks_of(platform, "launch.block")
         self.l1_clash = ticks_of(platform, "l1.read_write_clash")
+        self.l1_read_loss = ticks_of(platform, "l1.read_loss")
         self.cache_line = int(platform.value("scalar_cache.line"))
         lines = int(platform.value("scalar_cache.size")) // self.cache_line
         count = platform.cube_cores * CORES_PER_AI_CORE

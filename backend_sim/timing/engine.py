@@ -9,7 +9,20 @@ from backend_sim import handshakes
 from backend_sim.native import I64, native
 from backend_sim.native.intrinsics import clz, popcount
 from backend_sim.timing import agenda, banks, blocks, cross_core, gm, l1, l2, unit_flag
-from backend_sim.timing.actions import ADDRESS, AMOUNT, ATOMIC, FIXPIPE, ID, MATRIX, MODE, RUN, SCALAR, Action, Step
+from backend_sim.timing.actions import (
+    ADDRESS,
+    AMOUNT,
+    ATOMIC,
+    FIXPIPE,
+    ID,
+    LOADS,
+    MATRIX,
+    MODE,
+    RUN,
+    SCALAR,
+    Action,
+    Step,
+)
 from backend_sim.timing.chip import PIPES_PER_CORE, Chip, CoreState, PipeState, Program, wake
 from backend_sim.timing.ticks import TICKS_PER_CYCLE
 
@@ -146,9 +159,12 @@ def _start(chip: Chip, core: CoreState, pipe: PipeState, action: Action, now: in
         return _start_in_turn(chip, core, pipe, action, now)
     match action.step:
         case Step.WORK:
-            _work(pipe, action, now, values[AMOUNT] * action.per_unit)
+            duration = values[AMOUNT] * action.per_unit
             if action.uses_l1:
-                l1.add_read(core.l1_reads, now, values[AMOUNT] * action.per_unit)
+                l1.add_read(core.l1_reads, now, duration)
+                if _is_filling_l1(core.pipes[LOADS].transfer, now):
+                    duration += duration * chip.l1_read_loss // TICKS_PER_CYCLE
+            _work(pipe, action, now, duration)
         case Step.VECTOR:
             _work(
                 pipe, action, now, max(values[AMOUNT] * action.per_unit, banks.access_time(chip.banks, action, values))
@@ -205,6 +221,10 @@ def _start_in_turn(chip: Chip, core: CoreState, pipe: PipeState, action: Action,
         unit_flag.flip(bits, values, at, 0, count, first_done, first_done + duration)
         core.woken |= 1 << MATRIX | 1 << FIXPIPE
     return leaves
+
+
+def _is_filling_l1(transfer: gm.Transfer, now: int) -> bool:
+    return transfer.left > 0 and transfer.fills_l1 and transfer.started <= now
 
 
 def _work(pipe: PipeState, action: Action, now: int, duration: int) -> None:

@@ -18,7 +18,7 @@ from backend_sim.timing.actions import (
     RUN,
     Action,
 )
-from backend_sim.timing.hbm import Hbm, advance, fetch, write_back
+from backend_sim.timing.hbm import Hbm, advance, at_present_load, fetch, write_back
 from backend_sim.timing.l2 import L2, PAGE_SECTORS, PAGE_SHIFT, evict, present, sector_mask, take_turn, use
 from backend_sim.timing.ticks import ticks, ticks_of
 from isa_spec.machine import BLOCK
@@ -181,8 +181,10 @@ def serve_window(memory: GlobalMemory, transfer: Transfer) -> None:
         memory.missed_sectors += fetched
     write_back(memory.hbm, evict(memory.l2), transfer.now)
 
-    per_request = (transfer.request * (sectors - fetched) + transfer.miss_request * fetched) // sectors
-    per_byte = (transfer.per_byte * (sectors - fetched) + transfer.miss_per_byte * fetched) // sectors
+    # A core has only so much in flight, so the longer misses take, the less it can ask for.
+    hbm = memory.hbm
+    per_request = transfer.request + at_present_load(hbm, transfer.miss_request - transfer.request) * fetched // sectors
+    per_byte = transfer.per_byte + at_present_load(hbm, transfer.miss_per_byte - transfer.per_byte) * fetched // sectors
     requesting = (requests + misaligned) * per_request + misaligned * memory.misaligned_cost
     port_free = transfer.now + max(moved * per_byte, requesting)
     memory.l2_free = max(memory.l2_free, transfer.now) + sectors * memory.l2_per_sector

@@ -44,6 +44,12 @@ def advance(hbm: Hbm, now: int) -> None:
     hbm.delay = hbm.loaded_delay * load * load // (_FULL * _FULL)
 
 
+def at_present_load(hbm: Hbm, cost: int) -> int:
+    """Scale a cost that holds when HBM is fully busy by how long a miss takes now."""
+    longest = hbm.latency + hbm.loaded_delay
+    return cost * ((hbm.latency + hbm.delay) * _FULL // longest) // _FULL if longest > 0 else cost
+
+
 def fetch(hbm: Hbm, sectors: int, now: int) -> int:
     """Returns when the data reaches L2."""
     _enqueue(hbm, sectors, hbm.per_sector, now)

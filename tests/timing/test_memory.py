@@ -211,3 +211,22 @@ def test_filling_l1_is_slowed_only_by_reads_at_the_same_time(timed):
     feed = "load2d l0b[0], l1[0x40000], fractals=64"  # 256 cycles
     assert timed(cube=f"{feed} | {FILL_L1}", **ALL_IN_L2).cycles == pytest.approx(612 + 256 / 4, abs=16)
     assert timed(cube=f"{feed} | barrier.all | {FILL_L1}", **ALL_IN_L2).cycles == 256 + 25 + 612
+
+
+def test_reading_l1_is_slowed_only_while_it_is_filled(timed):
+    feed = "load2d l0b[0], l1[0x40000], fractals=64"  # 256 cycles
+
+    def feeding_cycles(code):
+        timing = timed(cube=code, changes="l1.read_loss = 0.5", **ALL_IN_L2)
+        return timing.pipes["cube.mte1"] * timing.duration_us * 1000
+
+    assert feeding_cycles(f"{FILL_L1} | {feed}") == pytest.approx(256 * 1.5 + 25)
+    assert feeding_cycles(f"{FILL_L1} | barrier.all | {feed}") == pytest.approx(256 + 25)
+
+
+def test_a_miss_costs_a_core_less_while_hbm_is_idle(timed):
+    bursts = "copy_gm_ub.f16 ub[0], X[0], bursts=32, bytes=128, src_gap=384"
+    chip = "gm.hbm_bandwidth = '4096 GB/s'\ngm.l2_bandwidth = '4096 GB/s'\ngm.hbm_loaded_delay = {}"
+    assert timed(bursts, changes=chip.format(0)).cycles == 32 * 8 + 50 + 100
+    # An idle miss now takes a quarter as long as a busy one, so a request costs 4 + (8 - 4) / 4.
+    assert timed(bursts, changes=chip.format(150)).cycles == 32 * 5 + 50 + 100
