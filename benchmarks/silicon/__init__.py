@@ -1,0 +1,1 @@
+"""Published kernels, rebuilt in the language, to hold simulated time against measurements of real chips."""
