@@ -1,9 +1,9 @@
 """Where buffers live and which cores run what, in a launch that does not say so yet."""
 
-from compiler.analysis.taint import tainted_by
+from compiler.analysis.taint import reads_any, tainted_by
 from compiler.interpreter.core import CoreState
-from compiler.ir.nodes import Buffer, Instr, Launch, Node, Op, Parallel, Stmt, Unplaced
-from compiler.ir.traverse import buffers_in, find, operands_of, statements
+from compiler.ir.nodes import Buffer, Instr, Launch, Op, Parallel, Stmt, Unplaced
+from compiler.ir.traverse import buffers_in, find, operands_of, statements, uses
 from compiler.operations.copy import COPY
 from compiler.operations.matrix import GEMM, MMA
 from isa_spec.machine import Core, Memory
@@ -53,10 +53,12 @@ def side_before(core: CoreState, launch: Launch, flag: Stmt) -> Core:
     return side
 
 
-def vector_variables(core: CoreState, launch: Launch) -> set[Node]:
-    """What only the vector cores know: their index, and whatever follows from it or from UB.
+def is_vector_store(core: CoreState, launch: Launch, store: Stmt) -> bool:
+    """`combine` gives a store to GM to the cube core, unless it needs what only the vector cores know.
 
-    `combine` gives a store to GM to the cube core, unless it needs one of these.
+    That is their index and whatever follows from it or from UB, in the store or in the control flow around it.
     """
     in_ub = [buffer for buffer in buffers_in(launch) if core.memory_of(buffer) is Memory.UB]
-    return tainted_by(launch.body, [launch.sub_block, *in_ub])
+    known = tainted_by(launch.body, [launch.sub_block, *in_ub])
+    deciding = (stmt for stmt in statements(launch.body) if reads_any(stmt, known))
+    return uses(store, known) or any(inner is store for inner in statements(deciding))

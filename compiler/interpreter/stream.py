@@ -11,7 +11,7 @@ from compiler.interpreter.core import CoreState
 from compiler.interpreter.elementwise import as_tile_load, run_all_at_once, run_in_lanes, run_map
 from compiler.interpreter.errors import InterpreterError
 from compiler.interpreter.instructions import run_instruction
-from compiler.interpreter.ownership import owners_of, side_before, vector_variables
+from compiler.interpreter.ownership import is_vector_store, owners_of, side_before
 from compiler.interpreter.values import Evaluator
 from compiler.ir.nodes import (
     Assign,
@@ -83,7 +83,7 @@ class Stream:
             if isinstance(stmt, Op) and stmt.operation in (SET_CROSS, WAIT_CROSS):
                 return side_before(core, launch, stmt) is core.kind
             if isinstance(stmt, Store | Parallel):
-                return (core.kind is Core.VECTOR) == uses(stmt, vector_variables(core, launch))
+                return (core.kind is Core.VECTOR) == is_vector_store(core, launch, stmt)
         return True
 
     def _pass_over(self, stmt: Stmt) -> None:

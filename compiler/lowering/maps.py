@@ -170,7 +170,7 @@ def _aligned_bits(b: Builder, leaf: Lanes, lanes: Expr) -> Bits:
 
 
 def _through_aligned_bits(b: Builder, shape: list[Expr], dst: View, value: Expr) -> None:
-    length = (shape[0] + 7) // 8
+    length = b.minimum((shape[0] + 7) // 8, dst.buffer.version_bytes)
     bits = b.temporary(DType.U8, b.greatest(length), name="bits")
     compute(b, [b.maximum(shape[0], 0)], Bits(Address(bits, ZERO)), value)
     compute(b, [length], start_of(dst).retyped(DType.U8, b.context.names.fresh("bytes")), dense(bits))

@@ -3,6 +3,7 @@
 Sums of narrow floats are kept in float32, and rounded once.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -30,7 +31,8 @@ def lower_reduce(b: Builder, op: Op) -> None:
     count = product(kept)
     direct = reduction.dtype is dst.buffer.dtype and not op.flag("accumulate") and is_contiguous(dst)
     direct = direct and dst.buffer.storage != src.buffer.storage
-    results = start_of(dst) if direct else dense(b.temporary(reduction.dtype, b.greatest(count), name="results"))
+    most = min(b.greatest(count), math.prod(dst.buffer.dims))
+    results = start_of(dst) if direct else dense(b.temporary(reduction.dtype, most, name="results"))
     length, stride = src.extents[axis], static_strides(src.buffer)[axis]
     for first, lanes, source in _runs(b, src, axis):
         if stride == 1:

@@ -56,7 +56,7 @@ def _needs_packing(transfer: Transfer) -> bool:
 
 def _through_packed(b: Builder, op: Op, side: str) -> None:
     tile: View = op[side]
-    shape = [b.greatest(extent) for extent in tile.extents]
+    shape = [min(b.greatest(extent), size) for extent, size in zip(tile.extents, tile.buffer.dims, strict=True)]
     packed = view(b.temporary(tile.buffer.dtype, *shape, name="packed"), [0] * len(shape), shape)
     with b.alone():
         if side == "src":

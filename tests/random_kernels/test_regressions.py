@@ -1,9 +1,13 @@
 """The smallest kernel of each kind that the random ones have found at fault."""
 
+import numpy as np
 import pytest
 
+import tilelang
 import tilelang.language as T
 from tests.random_kernels.harness import check
+
+pytestmark = pytest.mark.filterwarnings("ignore::tilelang.KernelWarning")
 
 AUTO_SYNC = {"tl.ascend_auto_sync": True}
 
@@ -89,3 +93,37 @@ def test_a_value_of_a_variable_is_not_reused_after_a_loop_changes_it():
         t[2] = count * 5
 
     on_one_tile(8, "int32", work)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_broadcast_to_run_time_extents(axis):
+    @T.prim_func
+    def main(n: T.int32, X: T.Tensor((4, 8), "float32")):
+        with T.Kernel(1, is_npu=True, threads=1), T.Scope("V"):
+            line, tile = T.alloc_ub((4, 8), "float32"), T.alloc_ub((4, 8), "float32")
+            T.copy(X, line)
+            T.copy(X, tile)
+            T.tile.broadcast(tile[0:n, 0:n], line[0:n, 0:1] if axis else line[0:1, 0:n], axis=axis)
+            T.copy(tile, X)
+
+    x = np.arange(32, dtype=np.float32).reshape(4, 8)
+    expected = x.copy()
+    expected[:3, :3] = x[:3, :1] if axis else x[:1, :3]
+    tilelang.compile(main, pass_configs=AUTO_SYNC, checks="error")(3, x)
+    np.testing.assert_array_equal(x, expected)
+
+
+def test_scratch_for_a_run_time_extent_is_no_larger_than_its_tile():
+    on_one_tile((5, 40), "float16", lambda t, n: T.reduce_max(t[0:n, :], t[4, 0:n], dim=-1, clear=False))
+
+
+def test_a_store_under_a_test_of_ub_stays_on_the_vector_core():
+    @T.prim_func
+    def main(X: T.Tensor(8, "int32"), Y: T.Tensor(8, "int32")):
+        with T.Kernel(1, is_npu=True, threads=1):
+            tile = T.alloc_ub(8, "int32")
+            T.copy(X, tile)
+            if tile[0] != tile[1]:
+                Y[0] = 1
+
+    check(main, AUTO_SYNC | {"tl.ascend_auto_cv_combine": True})

@@ -55,9 +55,10 @@ def convert(w, tiles, dtype):
 
 
 def broadcast(w, tiles, dtype):
-    (rows, cols), axis = tiles.extents(run_time=False), w.pick(0, 1)
+    (rows, cols), axis = tiles.extents(), w.pick(0, 1)
     source = w.pick([cols], [fixed(1), cols]) if axis == 0 else w.pick([rows], [rows, fixed(1)])
-    dst, src = tiles.region(dtype, [rows, cols]), tiles.exactly(dtype, [extent.most for extent in source])
+    dst, whole = tiles.region(dtype, [rows, cols]), tiles.exactly(dtype, [max(extent.most, 1) for extent in source])
+    src = subscript(whole, *(span(0, extent) for extent in source))
     if axis == 1 and w.chance(0.3) and str(dst).count(",") < 2:
         tiles.statement(f"T.tile.row_expand_mul({dst}, {tiles.region(dtype, [rows, cols])}, {src})")
     else:
@@ -107,7 +108,10 @@ def reduce(w, tiles, dtype):
     out = tiles.exactly(dtype, [count, 1] if len(extents) == 2 and dim and w.chance(0.3) else [count])
     out = tiles.region(dtype, [fixed(count)]) if w.chance(0.3) else out
     corner = ""
-    if len(extents) == 2 and w.chance(0.2):
+    if len(extents) == 2 and w.chance(0.15):
+        extents[0 if dim else 1] = some = w.run_time_index(count)
+        src, out = tiles.region(dtype, extents), tiles.region(dtype, [some])
+    elif len(extents) == 2 and w.chance(0.2):
         rows, cols = (w.rng.randint(1, extent.most) for extent in extents)
         length = w.pick(cols if dim else rows, f"1 + {w.run_time_index((cols if dim else rows) - 1)}")
         corner = f", real_shape=[0, {length}]" if dim else f", real_shape=[{length}, 0]"
@@ -235,7 +239,8 @@ def vector_kernel(w):
     shares = {"auto_sync": 1 if threads == 2 else 0.8, "memory_planning": 0.4, "auto_cv_combine": 0.3}
     w.keys |= {key for key, share in shares.items() if w.chance(share)}
     with launch(w, blocks, threads) as core:
-        with nullcontext() if "auto_cv_combine" in w.keys else w.block('with T.Scope("V")'):
+        # Outside a scope, a store to GM that does not depend on vid goes to the cube core.
+        with nullcontext() if "auto_cv_combine" in w.keys and not threads else w.block('with T.Scope("V")'):
             _vector_stream(w, Tiles(w, core))
 
 

@@ -91,7 +91,10 @@ class Writer:
         self.line(f"{header}:")
         outer, self.indices = self.indices, [*self.indices, *indices]
         self.depth += 1
+        written = len(self.lines)
         yield
+        if len(self.lines) == written:
+            self.line("pass")
         self.depth -= 1
         self.indices = outer
 

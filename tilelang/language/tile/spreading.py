@@ -22,18 +22,18 @@ def _first_matrix(view: View) -> View:
 
 def _spread(target: tuple[Expr, ...], source: tuple[Expr, ...], axis: int | None) -> Spread | None:
     """How a source of one or two axes covers a destination of one or two, if it does."""
-
-    def is_shaped(*extents: Expr) -> bool:
-        return len(source) == len(extents) and not any(map(differ, source, extents))
-
-    if is_shaped(*target):
-        return Spread.FLAT
     rows, columns = (build.ONE, *target)[-2:]
-    if axis != 1 and (is_shaped(columns) or is_shaped(build.ONE, columns)):
-        return Spread.ROW
-    if (axis != 0 or len(target) == 1) and (is_shaped(rows) or is_shaped(rows, build.ONE)):
-        return Spread.COLUMN
-    return None
+    shapes = [(target, Spread.FLAT)]
+    if axis != 1:
+        shapes += [((columns,), Spread.ROW), ((build.ONE, columns), Spread.ROW)]
+    if axis != 0 or len(target) == 1:
+        shapes += [((rows,), Spread.COLUMN), ((rows, build.ONE), Spread.COLUMN)]
+
+    def may_equal(a: Expr, b: Expr) -> bool:  # a run-time extent is taken to match any other, but not a unit axis
+        return not differ(a, b) and (a == build.ONE) == (b == build.ONE)
+
+    fitting = [each for each in shapes if len(each[0]) == len(source) and all(map(may_equal, each[0], source))]
+    return min(fitting, key=lambda each: each[0] != source)[1] if fitting else None
 
 
 def broadcast(dst: Any, src: Any, axis: int | None = None) -> Instruction:
