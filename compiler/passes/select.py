@@ -28,6 +28,7 @@ from compiler.ir.nodes import (
     View,
 )
 from compiler.ir.traverse import buffers_in, is_lanewise, map_children, map_operands
+from compiler.lowering.block_columns import lower_block_columns
 from compiler.lowering.builder import Builder
 from compiler.operations.lifetime import DISCARD
 from compiler.operations.matrix import MMA
@@ -53,7 +54,11 @@ def run(kernel: Kernel, context: Context) -> Kernel:
                 b.instr("flush_cache")
             return b.statements
 
-        return rewrite_with_ranges(scope.body, ranges, select)
+        def select_loop(stmt: Stmt, ranges: Ranges) -> list[Stmt]:
+            b = Builder(context, launch, scope.core, ranges, stmt.loc)
+            return b.statements if lower_block_columns(b, stmt) else [stmt]
+
+        return rewrite_with_ranges(rewrite_with_ranges(scope.body, ranges, select_loop), ranges, select)
 
     return map_streams(kernel, select_stream)
 
