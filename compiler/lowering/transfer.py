@@ -58,6 +58,8 @@ class Transfer:
     def _landing(self, extents: list[Expr]) -> list[tuple[int, int]]:
         """Axes pair off from the right. GM axes beyond the tile's go on along its first long one."""
         tile, own = self.tile, _long_axes(self.tile)
+        if extents[-1] == ONE and len(extents) > len(own) and tile.extents[-1] != ONE:
+            return [*self._landing(extents[:-1]), (own[-1], 1)]  # a unit last axis is no dimension
         too_wide = len(extents) > 1 and (constant(extents[-1]) or 0) > tile.buffer.dims[-1] and len(own) > 1
         if too_wide and product(extents) == product(tile.extents):
             own = own[-1:]  # the same elements in another shape

@@ -127,3 +127,15 @@ def test_a_store_under_a_test_of_ub_stays_on_the_vector_core():
                 Y[0] = 1
 
     check(main, AUTO_SYNC | {"tl.ascend_auto_cv_combine": True})
+
+
+def test_a_window_whose_last_axis_has_one_element():
+    @T.prim_func
+    def main(X: T.Tensor((7, 8, 3), "float32"), Y: T.Tensor((7, 8), "float32")):
+        with T.Kernel(1, is_npu=True, threads=1), T.Scope("V"):
+            tile = T.alloc_ub((7, 8), "float32")
+            T.copy(X[:, :, 1], tile)
+            T.copy(tile, Y)
+            T.copy(tile, X[:, :, 2])
+
+    check(main, AUTO_SYNC)

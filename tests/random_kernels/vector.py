@@ -49,7 +49,8 @@ def convert(w, tiles, dtype):
         tiles.statement(f"T.copy({src}, {dst})")
     else:
         odd = ["CAST_ODD"] * ((dtype, to) == ("float32", "float16"))
-        mode = w.pick(*_CAST_MODES, *odd)
+        refused = dtype in ("uint32", "uint64") and to in FLOATS  # the chip rounds these only to nearest
+        mode = "CAST_RINT" if refused else w.pick(*_CAST_MODES, *odd)
         size = tiles.shape[0] * tiles.shape[1]
         tiles.statement(f'T.tile.cast({dst}, {src}, "{mode}", {size if w.chance(0.6) else w.index(size)})')
 
@@ -156,11 +157,11 @@ def window(w, tiles, dtype):
     extents = extents if math.prod(extents) == tile.size else list(shape)
     by_origin = extents == list(shape) and w.chance(0.4)
     for _ in range(0 if by_origin else w.pick(0, 1, 2)):
-        extents.insert(w.rng.randrange(len(extents)), 1)
+        extents.insert(w.rng.randint(0, len(extents)), 1)
     sizes = [max(extent + w.pick(0, 0, 1, 3, -1), 1) for extent in extents]
     tensor, origin = w.tensor("x", dtype, [tiles.core.most + 1, *sizes]), [w.index(w.pick(0, 1, 2)) for _ in sizes]
     parts = (start if by_origin or n == 1 else span(start, n) for start, n in zip(origin, extents, strict=True))
-    if by_origin or extents[-1] > 1:
+    if by_origin or max(extents) > 1:
         gm = subscript(tensor, tiles.core, *parts)
         tiles.statement(f"T.copy({gm}, {tile})" if w.chance(0.5) else f"T.copy({tile}, {gm})")
 
@@ -212,7 +213,7 @@ def _extents(w, tiles, run_time=True):
 
 _WEIGHTS = {
     binary: 4, unary: 2, fill: 1, convert: 2, broadcast: 1, compare_and_select: 1, reduce: 2, load: 3, store: 3,
-    window: 2, rearrange: 1, scalar_work: 2, parallel_loop: 5,
+    window: 3, rearrange: 1, scalar_work: 2, parallel_loop: 5,
 }  # fmt: skip
 
 
