@@ -1,4 +1,4 @@
-"""Hand-offs between the cores where only one side is under a condition, or the two vector cores disagree."""
+"""Hand-offs between the cores whose two sides stand under different conditions, or far apart in the text."""
 
 import numpy as np
 import pytest
@@ -55,3 +55,26 @@ def test_a_vector_core_with_no_rows_left_still_takes_its_turn(stages):
         run_clean(kernel, A, B, np.int32([length]), c)
         np.testing.assert_array_equal(c[:length], PRODUCTS.reshape(128, 32)[:length])
         assert not c[length:].any()
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_direct_copy_is_loaded_after_a_fill_that_stands_before_its_reader(threads):
+    @T.prim_func
+    def main(A: T.Tensor((4, 32, 32), "float16"), B: T.Tensor((32, 32), "float16"), C: T.Tensor((32, 32), "float32")):
+        with T.Kernel(1, threads=threads, is_npu=True) as _:
+            a, b = T.alloc_L1((32, 32), "float16"), T.alloc_L1((32, 32), "float16")
+            c, part = T.alloc_L0C((32, 32), "float32"), T.alloc_ub((32, 32), "float32")
+            total = T.alloc_ub((32, 32), "float32")
+            T.copy(B, b)
+            T.tile.fill(total, 0)
+            for step in T.serial(4):
+                T.copy(A[step, :, :], a)
+                T.gemm_v0(a, b, c, init=True)
+                T.copy(c, part)
+
+                T.tile.fill(part, 0)
+                T.tile.add(total, total, part)
+            T.copy(total, C)
+
+    c = run_clean(tilelang.compile(main, out_idx=2, pass_configs=AUTOMATIC), A, B)
+    np.testing.assert_array_equal(c, PRODUCTS.sum(axis=0))

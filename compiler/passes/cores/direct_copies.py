@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from compiler.analysis.access import is_discard, own_accesses
 from compiler.analysis.ranges import inside, trip_count
+from compiler.analysis.regions import whole_region
 from compiler.ir.arithmetic import Linear, Ranges, bounds, linear
 from compiler.ir.build import ONE, expr
 from compiler.ir.nodes import Block, Buffer, Expr, For, If, Launch, Op, Scope, Stmt, Var, View
@@ -134,8 +135,10 @@ def _reader(site: Site, destination: Buffer, everywhere: list[Site]) -> Site | N
         reads = any(access.buffer == destination and not access.writes for access in accesses)
         if reads and (not written or other.path > site.path):
             return other
-        if other.path > site.path:
-            return None  # a later write must stay after the load
+        # A card loads after any write. That is followed only where the copy would otherwise have no effect at all.
+        erases = any(a.buffer == destination and a.covers and a.region == whole_region(destination) for a in accesses)
+        if other.path > site.path and not (erases and shared_depth(site, other) == len(other.around)):
+            return None
         written |= not is_discard(other.stmt)
     return None
 
