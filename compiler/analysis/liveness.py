@@ -82,7 +82,8 @@ class Liveness:
             lifetime = touched
             for extent, iteration in self.loops.values():
                 outlasts = touched.overlaps(extent) and touched.last > extent.last
-                if outlasts or buffer in iteration.exposed:
+                renewed = buffer.versions == 1 and iteration.has_killed(buffer, whole_region(buffer), {})
+                if (outlasts and not renewed) or buffer in iteration.exposed:
                     lifetime |= extent
             borrows = any(other != buffer and share_bytes(buffer, other) for other in self.touched if buffer.pinned)
             result[buffer] = lifetime | Lifetime(0, 0) if borrows and buffer in self.exposed_at_start else lifetime

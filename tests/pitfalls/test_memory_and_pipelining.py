@@ -68,6 +68,27 @@ def test_tiles_that_are_rewritten_in_part_share_the_ub_and_still_keep_their_rows
     assert any("waits in GM" in message for message in messages(kernel, "warning"))
 
 
+@pytest.mark.parametrize("trips", [1, 3])
+def test_a_result_that_each_trip_rewrites_may_lie_over_that_trips_inputs(trips):
+    shape = (16000,)
+
+    @T.prim_func
+    def main(A: T.Tensor((3, *shape), "float32"), count: T.int32, B: T.Tensor(shape, "float32")):
+        with T.Kernel(1, is_npu=True) as (_, _vid):
+            a, b = T.alloc_ub(shape, "float32"), T.alloc_ub(shape, "float32")
+            c, result = T.alloc_ub(shape, "float32"), T.alloc_ub(shape, "float32")
+            for trip in T.serial(count):
+                T.copy(A[trip, :], a)
+                T.tile.add(b, a, 1)
+                T.tile.add(c, b, a)
+                T.tile.abs(result, c)
+            T.copy(result, B)
+
+    a = distinct((3, *shape), "float32")
+    b = run_clean(tilelang.compile(main, out_idx=2, pass_configs=AUTOMATIC), a, trips)
+    np.testing.assert_array_equal(b, abs(2 * a[trips - 1] + 1))
+
+
 def two_full_accumulators(restarts):
     """Each fills the L0C, and has a loop over K that might not run at all."""
     K = T.symbolic("K")
