@@ -119,7 +119,7 @@ def load_l0(b: Builder, op: Op) -> None:
     if any(extent != ONE for extent in dst.extents[:-2]):
         raise b.error(f"a copy into {dst.buffer.name} fills one matrix; index its leading axes")
     into_b = dst.buffer.memory is Memory.L0B
-    x, k = swapped_if(into_b, *matrix_extents(dst))
+    x, k = swapped_if(into_b, *_within_source(b, op))
     stored_x, stored_k = swapped_if(into_b, *dst.buffer.matrix)
     c0 = block_elements(dst.buffer)
     steps = (stored_k // c0, 1) if dst.buffer.layout is Layout.ZZ else (1, stored_x // FRACTAL_ROWS)
@@ -134,6 +134,17 @@ def load_l0(b: Builder, op: Op) -> None:
         )
     else:
         load.grid("load2d", (x_count, 1, steps[0]), (k_count, column, steps[1]))
+
+
+def _within_source(b: Builder, op: Op) -> tuple[Expr, Expr]:
+    """An L0 tile may be larger than its source. What lies beyond that is undefined, so it need not move."""
+    src, transposed = op["src"], op.flag("transpose")
+    wanted = swapped_if(transposed, *matrix_extents(op["dst"]))
+    rows, cols = (
+        extent if constant(start) is None else b.minimum(extent, b.maximum(size - start, 1))
+        for extent, start, size in zip(wanted, corner(src.origin), src.buffer.matrix, strict=True)
+    )
+    return swapped_if(transposed, rows, cols)
 
 
 Run = tuple[Expr, int, int]

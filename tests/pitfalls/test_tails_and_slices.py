@@ -140,3 +140,25 @@ def test_one_gm_row_fills_and_drains_a_column_on_the_cube_core(M, K, dtype):
     with guarded(M, "float32") as y:
         run_clean(tilelang.compile(main), a, x, y)
     np.testing.assert_array_equal(y, a.astype(np.float64) @ x.astype(np.float64))
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(("M", "N", "dtype"), [(32, 64, "float16"), (20, 40, "float32")])
+def test_an_l0_tile_may_be_larger_than_its_source(M, N, dtype, transposed):
+    stored = (N, 64) if transposed else (64, N)
+
+    @T.prim_func
+    def main(A: T.Tensor((M, 64), dtype), B: T.Tensor(stored, dtype), C: T.Tensor((M, N), "float32")):
+        with T.Kernel(1, is_npu=True) as (_, _vid):
+            a, b, c = T.alloc_L1((M, 64), dtype), T.alloc_L1(stored, dtype), T.alloc_L0C((64, 128), "float32")
+            left, right = T.alloc_L0A((64, 64), dtype), T.alloc_L0B((64, 128), dtype)
+            T.copy(A, a)
+            T.copy(B, b)
+            T.copy(a[0, 0], left)
+            T.copy(b[0, 0], right, transpose=transposed)
+            T.mma(left, right, c, init=True)
+            T.copy(c, C[0, 0])
+
+    a, b = distinct((M, 64), dtype), distinct(stored, dtype, seed=1)
+    c = run_clean(tilelang.compile(main, out_idx=2, pass_configs=AUTO_SYNC), a, b)
+    np.testing.assert_array_equal(c, a.astype(np.float64) @ (b.T if transposed else b).astype(np.float64))
