@@ -25,7 +25,7 @@ def banked_add(
         with T.Kernel(1, threads=1, is_npu=True) as _:
             x = T.alloc_ub(x_shape, "float32")
             y = T.alloc_ub(shape, "float32")
-            z = T.alloc_ub(shape, "float32")
+            z = y if addresses[2] == addresses[1] else T.alloc_ub(shape, "float32")
             T.annotate_address({x: addresses[0], y: addresses[1], z: addresses[2]})
             with T.Scope("V"):
                 T.copy(X, x)

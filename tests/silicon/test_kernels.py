@@ -108,6 +108,9 @@ def test_banked_add():
     np.testing.assert_array_equal(result(shifted, x, y), x + y)
     in_place = rebuilt("ub_bank_a2", "910B2", "s6_in_place", iterations=2)
     np.testing.assert_array_equal(result(in_place, x, y), x + y + x)
+    blocks = x[:, :8].copy()
+    walking = rebuilt("ub_bank_a2", "910B2", "s7_broadcast_walking", iterations=1)
+    np.testing.assert_array_equal(result(walking, blocks, y), y - np.tile(blocks, 8))
 
 
 @pytest.mark.parametrize("variant", [variant for group, _, variant in RUNS if group == "reduce_micro"])
