@@ -81,8 +81,9 @@ def _reach(access: Load | Store, varying: set[Var], ranges: Ranges) -> View:
 
 
 class LaneBody:
-    def __init__(self, axes: Axes, ranges: Ranges, names: Names) -> None:
-        self.axes, self.ranges, self.names = axes, ranges, names
+    def __init__(self, axes: Axes, ranges: Ranges, names: Names, in_bounds: bool = False) -> None:
+        """`in_bounds` says that every lane is already known to be safe to read, guarded or not."""
+        self.axes, self.ranges, self.names, self.in_bounds = axes, ranges, names, in_bounds
         self.largest_temporary = 0
         self._out: list[Stmt] = []
         self._loc: Location | None = None
@@ -200,7 +201,7 @@ class LaneBody:
             # Every lane is read, even one that its condition turns off.
             low, in_gm = bounds(index, self.ranges)[0], access.buffer.memory is Memory.GM
             if (low < 0 and (guarded or (in_gm and low > -(1 << 24)))) or (
-                guarded and not in_gm and compare("lt", index, size, self.ranges) != TRUE
+                guarded and not in_gm and not self.in_bounds and compare("lt", index, size, self.ranges) != TRUE
             ):
                 raise NotLanes
         spreads = {(*own,): Spread.FLAT} | (

@@ -87,7 +87,8 @@ def _in_strips(body: Block, lanes: Axes, ranges: Ranges, loop: Parallel, context
     ranges = {**inside(strips, ranges), var: (0, step - 1)}
     shifted = simplify_block(substitute(body, {var: strips.var * step + var}), ranges)
     piece = [(var, minimum(step, extent - strips.var * step, ranges)), *rest]
-    return (replace(strips, body=LaneBody(piece, ranges, context.names).convert(shifted)),)
+    # The trial has bounded every access, which the ranges cannot do for a short last strip.
+    return (replace(strips, body=LaneBody(piece, ranges, context.names, in_bounds=True).convert(shifted)),)
 
 
 def _guard_gm(stmt: Stmt, ranges: Ranges) -> Iterator[Stmt]:

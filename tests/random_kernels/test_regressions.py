@@ -139,3 +139,15 @@ def test_a_window_whose_last_axis_has_one_element():
             T.copy(tile, X[:, :, 2])
 
     check(main, AUTO_SYNC)
+
+
+def test_a_guarded_load_in_ragged_strips_stays_vector_work():
+    @T.prim_func
+    def main(X: T.Tensor((2, 4100), "float32"), Y: T.Tensor((2, 4100), "float32")):
+        with T.Kernel(1, is_npu=True, threads=2), T.Scope("V"):
+            tile = T.alloc_ub((2, 4100), "float32")
+            T.copy(X, tile)
+            for i, j in T.Parallel(2, 4100):  # as scalar code, its halves would store to one cache line
+                Y[i, j] = T.if_then_else(tile[i, j] > 1, tile[i, j], 0)
+
+    check(main, AUTO_SYNC)
