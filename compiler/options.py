@@ -44,6 +44,8 @@ class Context:
     """Those that the kernel had before any pass."""
     runs_on_a_card: bool = True
     """The kernel is in TileLang-Ascend's own dialect. No other form has anything to be ported to."""
+    kept_whole: dict[str, Location | None] = field(default_factory=dict)
+    """By name, buffers that `threads=2` does not halve, each with a statement on it that cannot be divided."""
 
     @property
     def platform(self) -> Platform:

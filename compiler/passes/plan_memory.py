@@ -135,4 +135,6 @@ def _overflow(
     message = "\n".join([f"{amount}, but {context.platform.name} has {capacity:,}", *map(line, crowd)])
     planning = fits_with_reuse and not reuse
     hint = "set TL_ASCEND_MEMORY_PLANNING, so that dead buffers' space is reused" if planning else "use smaller tiles"
+    if whole := next((buffer.name for buffer in crowd if context.kept_whole.get(buffer.name)), None):
+        hint += f"; threads=2 does not halve {whole}, since the work at {context.kept_whole[whole]} needs all its rows"
     return CapacityError(message, crowd[0].loc, hint)

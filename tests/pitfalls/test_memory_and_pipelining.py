@@ -234,6 +234,38 @@ def test_an_overflow_lists_the_need_the_limit_and_each_buffer(shape, dtype, each
     assert f"{__file__}:{line_of(three_live_tiles, 'first = ')}" in text
 
 
+def on_whole_tiles(shape, result_shape, dtype, work):
+    @T.prim_func
+    def main(A: T.Tensor(shape, dtype), B: T.Tensor(result_shape, dtype)):
+        with T.Kernel(1, threads=2, is_npu=True) as _:
+            tile, result = T.alloc_ub(shape, dtype), T.alloc_ub(result_shape, dtype)
+            T.copy(A, tile)
+            work(result, tile)
+            T.copy(result, B)
+
+    return tilelang.compile(main, out_idx=1, pass_configs=AUTOMATIC)
+
+
+@pytest.mark.parametrize(
+    ("shape", "result_shape", "dtype", "pattern", "kept"),
+    [
+        ((64, 768), (64, 384), "float32", "P1010", slice(1, None, 2)),
+        ((64, 1664), (64 * 416,), "float16", "P0100", slice(2, None, 4)),
+        ((63, 1664), (63, 416), "int16", "P0001", slice(0, None, 4)),
+    ],
+)
+def test_whole_tiles_fit_once_a_pick_is_halved(shape, result_shape, dtype, pattern, kept):
+    kernel = on_whole_tiles(shape, result_shape, dtype, lambda dst, src: T.tile.gather_mask(dst, src, pattern))
+    a = distinct(shape, dtype)
+    np.testing.assert_array_equal(run_clean(kernel, a).ravel(), a.ravel()[kept])
+
+
+def test_an_overflow_of_whole_tiles_says_what_kept_them_whole():
+    line = line_of(on_whole_tiles, "work(result")
+    with pytest.raises(tilelang.CompileError, match=rf"threads=2 does not halve tile.*\.py:{line} "):
+        on_whole_tiles((64, 1024), (1024,), "float32", lambda dst, src: T.reduce_sum(src, dst, dim=0))
+
+
 def test_hidden_scratch_is_counted_and_listed():
     three_live_tiles((128, 256), "int16", T.tile.add)  # these fill the UB exactly
     with pytest.raises(tilelang.CompileError, match="compiler scratch"):

@@ -72,6 +72,8 @@ def _split(launch: Launch, outer: Ranges, context: Context) -> Launch:
     ranges = inside(launch, outer)
     plan = make_plan(launch, ranges)
     _note_card_faults(plan, context)
+    for work in plan.obstacles:
+        context.kept_whole |= {t.buffer.name: work.stmt.loc for t in work.touches if t.buffer.memory is Memory.UB}
     if not any(work.share for work in plan.work.values()):
         return on_one_core
     conflicts = list(conflicts_in(plan.work.values(), launch.sub_block))

@@ -1,4 +1,4 @@
-"""One core's share of a map, a copy or a reduction, still in terms of whole buffers.
+"""One core's share of a map, a copy, a reduction or a pick, still in terms of whole buffers.
 
 The statement's main tile is cut where its buffer would be, and each other operand at the matching element.
 """
@@ -12,10 +12,12 @@ from compiler.ir.nodes import Expr, Lanes, Map, Op, Spread, Stmt, Var, View
 from compiler.ir.traverse import find, rewrite
 from compiler.lowering.operand import is_contiguous
 from compiler.operations.copy import COPY
+from compiler.operations.rearrange import PICK
 from compiler.operations.record import with_arguments
 from compiler.operations.reduce import REDUCE
 from compiler.passes.split_rows.cuts import Cuts
 from compiler.passes.split_rows.touches import long_axes
+from isa_spec.instructions.vector_rearrange import PATTERNS
 from isa_spec.machine import REPEAT, Core, Memory
 
 
@@ -51,6 +53,8 @@ class Halver:
                 return self._map(stmt)
             if isinstance(stmt, Op) and stmt.operation in (COPY, REDUCE):
                 return self._copy(stmt) if stmt.operation is COPY else self._reduce(stmt)
+            if isinstance(stmt, Op) and stmt.operation is PICK:
+                return self._pick(stmt)
         except _Indivisible:
             pass
         return None
@@ -130,6 +134,14 @@ class Halver:
         kept = [expr(1) if number == reduced else extent for number, extent in enumerate(src.extents)]
         results = replace(rows, outer=product(kept[:axis]), inner=product(kept[axis + 1 :]))
         return with_arguments(op, src=self._part(src, axis, rows.half), dst=self._matching(op["dst"], results))
+
+    def _pick(self, op: Op) -> Op:
+        src, dst, (_, step) = op["src"], op["dst"], PATTERNS[op["pattern"]]
+        axis, rows = self._rows_of(src)
+        lanes = self._lanes_before(rows)
+        _require(lanes % step == 0 and product(dst.extents) * step == product(src.extents))
+        parts = {"src": self._part(src, axis, rows.half), "dst": self._matching(dst, rows, step)}
+        return with_arguments(op, **parts, count=self.portion(op["count"], lanes // step))
 
     def _copy(self, op: Op) -> Op:
         near, far = ("dst", "src") if op["dst"].buffer.memory is Memory.UB else ("src", "dst")

@@ -53,6 +53,8 @@ class Work:
 class Plan:
     work: dict[Path, Work]
     divided: Cuts
+    obstacles: list[Work]
+    """Simple statements that cannot be divided in themselves, whatever their buffers allow."""
 
 
 def make_plan(launch: Launch, ranges: Ranges) -> Plan:
@@ -64,9 +66,10 @@ def make_plan(launch: Launch, ranges: Ranges) -> Plan:
         if not failed:
             break
         planner.undivided_loops |= failed  # the statements in them may yet be divided one by one
+    obstacles = [each for each in work.values() if not each.share and not blocks_of(each.stmt)]
     for each in work.values():
         each.share = None if each in whole else each.share
-    return Plan(work, {buffer: cut for buffer, cut in planner.cuts.items() if buffer not in whole})
+    return Plan(work, {buffer: cut for buffer, cut in planner.cuts.items() if buffer not in whole}, obstacles)
 
 
 class _Planner:
