@@ -151,3 +151,22 @@ def test_a_guarded_load_in_ragged_strips_stays_vector_work():
                 Y[i, j] = T.if_then_else(tile[i, j] > 1, tile[i, j], 0)
 
     check(main, AUTO_SYNC)
+
+
+def test_a_direct_copy_from_a_slot_that_a_variable_picks():
+    @T.prim_func
+    def main(A: T.Tensor((16, 16), "float16"), C: T.Tensor((16, 16), "float32")):
+        with T.Kernel(1, is_npu=True, threads=1):
+            a, a_ub = T.alloc_L1((16, 16), "float16"), T.alloc_ub((16, 16), "float16")
+            c, c_ub = T.alloc_L0C((2, 16, 16), "float32"), T.alloc_ub((16, 16), "float32")
+            slot = T.alloc_var("int32", init=1)
+            T.gemm_v0(a, a, c[slot, :, :], init=True)  # the cube's part is written first
+            T.copy(c[slot, :, :], c_ub)
+            T.copy(A, a_ub)
+            T.copy(a_ub, a)
+            T.copy(c_ub, C)
+
+    a = (np.arange(256).reshape(16, 16) % 7).astype(np.float16)
+    automatic = AUTO_SYNC | {"tl.ascend_auto_cv_combine": True, "tl.ascend_auto_cross_core_sync": True}
+    kernel = tilelang.compile(main, out_idx=[1], pass_configs=automatic, checks="error")
+    np.testing.assert_array_equal(kernel(a), a.astype(np.float32) @ a.astype(np.float32))

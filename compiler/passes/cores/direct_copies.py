@@ -4,16 +4,17 @@ The workspace mirrors the cube core's buffer, once for each block. The store sta
 The load goes just before the statement that reads the destination, which may be earlier in the text.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from compiler.analysis.access import is_discard, own_accesses
 from compiler.analysis.ranges import inside, trip_count
 from compiler.analysis.regions import whole_region
 from compiler.ir.arithmetic import Linear, Ranges, bounds, linear
-from compiler.ir.build import ONE, expr
+from compiler.ir.build import ONE, ZERO, expr
 from compiler.ir.nodes import Block, Buffer, Expr, For, If, Launch, Op, Scope, Stmt, Var, View
 from compiler.ir.traverse import assigned_in, buffers_in, is_pure, statements, substitute, uses
 from compiler.operations.copy import COPY
+from compiler.operations.record import with_arguments
 from compiler.operations.sync import BARRIER
 from compiler.options import Context
 from compiler.passes.cores.sites import Edits, Site, meeting_depths, shared_depth, sites
@@ -50,10 +51,15 @@ def _route(site: Site, everywhere: list[Site], launch: Launch, ranges: Ranges, c
     def in_workspace(view: View) -> View:
         return View(workspace, (launch.block, *view.origin), (ONE, *view.extents))
 
-    where = (not op.flag("in_order") and _by_its_reader(site, op, everywhere, launch)) or _by_its_store(site, dst)
+    # An origin that may change before the load is not mirrored, so that the load is free to move.
+    moves = from_cube and not _stable(src) and not uses(src, [launch.sub_block])
+    if moves:
+        src = replace(src, origin=(ZERO,) * len(src.origin))
+    reading = with_arguments(op, src=src)
+    where = (not op.flag("in_order") and _by_its_reader(site, reading, everywhere, launch)) or _by_its_store(site, dst)
     if from_cube:
         tile = _hull(src, {launch.sub_block}, ranges)
-        store = COPY(src=tile, dst=in_workspace(tile), relu=op.flag("relu"), loc=op.loc)
+        store = COPY(src=op["src"] if moves else tile, dst=in_workspace(tile), relu=op.flag("relu"), loc=op.loc)
         load = COPY(src=in_workspace(src), dst=dst, loc=op.loc)
     else:
         tile = _hull(dst, {launch.sub_block, *where.out_of_reach}, ranges)
