@@ -2,10 +2,10 @@
 
 A survey runs only the control flow of every block, to count its instructions. The sample is a run of whole
 waves of blocks; if even one wave is too long, it is the start of each block of a wave. It stands for the launch
-only if it has the launch's mix of instructions, and its time is scaled by the work of the busiest core.
+only if it has the launch's mix of instructions, and the rest goes at the pace that its second half kept.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -33,11 +33,15 @@ _MIX_TOLERANCE = 0.02
 
 @dataclass(frozen=True)
 class Part:
-    """The trace of a launch, and the factors from it to the whole."""
+    """The trace of a launch, or of a sample of it."""
 
     trace: LaunchTrace
-    time_factor: float = 1
-    work_factor: float = 1
+    lead: LaunchTrace | None = None
+    """The start of a sample. The launch and the cold L2 are paid for there, and only once."""
+    time_steps: float = 0
+    """How many times the busiest core has yet to do what it did in the sample after the lead."""
+    work_steps: float = 0
+    """The same for all cores together."""
 
 
 class Estimate:
@@ -76,18 +80,30 @@ class Estimate:
         work = _work_by_core(whole)
         size = min(max(work.sum() // _SAMPLED_SHARE, LONGEST_WHOLE // 2), LARGEST_SAMPLE)
         window = _typical_window(work.sum(0), plan.capacity, size)
-        share = size / work[:, window].sum()
-        budgets = tuple(int(share * each[window].mean()) + 1 for each in work) if share < 0.5 else ()
-        sample = self._call.launch(replace(plan, window=window, budgets=budgets), _cut_short if budgets else None)
+        share, by_core = size / work[:, window].sum(), _by_core(work.sum(0), plan.capacity)
+        if share < 0.5 and by_core.max() > by_core.mean() * (1 + _MIX_TOLERANCE):
+            raise GiveUp  # the start of a wave says nothing of its end, when some cores have stopped
+        sample = self._run(plan, work, window, share if share < 0.5 else 1)
         mixes = [np.asarray(grid.machine.visits) / np.sum(grid.machine.visits) for grid in (whole, sample)]
         if np.abs(mixes[0] - mixes[1]).sum() / 2 > _MIX_TOLERANCE:
             raise GiveUp
+        waves = len(window) // plan.capacity
+        if share < 0.5 or waves < 2:
+            lead = self._run(plan, work, window, min(share, 1) / 2)
+        else:
+            lead = self._run(plan, work, window[: waves // 2 * plan.capacity], 1)
         sampled = _work_by_core(sample)
-        time_factor = _busiest(work.sum(0), plan.capacity) / _busiest(sampled.sum(0), plan.capacity)
-        part = Part(sample.trace(), time_factor, work.sum() / sampled.sum())
+        by_block = [each.sum(0) for each in (work, sampled, _work_by_core(lead))]
+        time_steps = _steps_left(*(_by_core(each, plan.capacity).max() for each in by_block))
+        part = Part(sample.trace(), lead.trace(), time_steps, _steps_left(*(each.sum() for each in by_block)))
         message = f"a launch of {work.sum():,} instructions was timed from a sample of {sampled.sum():,}"
         self.findings.append(Finding.of(FindingKind.SAMPLED, message, launch.origin))
         return part
+
+    def _run(self, plan: Plan, work: np.ndarray, window: range, share: float) -> Grid:
+        """Some blocks, each for a share of its instructions."""
+        budgets = tuple(int(share * each[window].mean()) + 1 for each in work) if share < 1 else ()
+        return self._call.launch(replace(plan, window=window, budgets=budgets), _cut_short if budgets else None)
 
 
 def _work_by_core(grid: Grid) -> np.ndarray:
@@ -95,8 +111,14 @@ def _work_by_core(grid: Grid) -> np.ndarray:
     return np.array([core.state.executed_by_wave for core in grid.cores])
 
 
-def _busiest(work: np.ndarray, capacity: int) -> float:
-    return float(np.bincount(np.arange(len(work)) % capacity, work).max())
+def _steps_left(whole: float, sample: float, lead: float) -> float:
+    if sample <= lead:
+        raise GiveUp
+    return float((whole - sample) / (sample - lead))
+
+
+def _by_core(work: np.ndarray, capacity: int) -> np.ndarray:
+    return np.bincount(np.arange(len(work)) % capacity, work)
 
 
 def _typical_window(work: np.ndarray, capacity: int, size: int) -> range:
@@ -131,13 +153,20 @@ def _withdraw_wait(grid: Grid, core: HostCore) -> None:
     state.pc = core.program.end
 
 
-def combined(parts: Sequence[Part], timings: Sequence[Timing]) -> Timing:
-    """The timing of launches that were timed one by one, each scaled up from its sample."""
-    pairs = list(zip(parts, timings, strict=True))
-    durations = [timing.duration_us * part.time_factor for part, timing in pairs]
+def combined(parts: Sequence[Part], time: Callable[[LaunchTrace], Timing]) -> Timing:
+    """The timing of launches that are timed one by one, each carried on from its sample."""
+    timings = [time(part.trace) for part in parts]
+    leads = [time(part.lead) if part.lead else own for part, own in zip(parts, timings, strict=True)]
+
+    def carried_on(amount: Callable[[Timing], float], steps: Iterable[float]) -> list[float]:
+        each = zip(map(amount, timings), map(amount, leads), steps, strict=True)
+        return [own + (own - lead) * count for own, lead, count in each]
 
     def total(amount: Callable[[Timing], float]) -> float:
-        return sum(amount(timing) * part.work_factor for part, timing in pairs)
+        return sum(carried_on(amount, (part.work_steps for part in parts)))
+
+    time_steps = [part.time_steps for part in parts]
+    durations = carried_on(lambda timing: timing.duration_us, time_steps)
 
     def busy(pipe: str) -> float:
         return total(lambda timing: timing.pipes.get(pipe, 0) * timing.duration_us)
@@ -145,7 +174,7 @@ def combined(parts: Sequence[Part], timings: Sequence[Timing]) -> Timing:
     read = total(lambda timing: timing.gm_read_bytes)
     return Timing(
         duration_us=sum(durations),
-        cycles=round(sum(timing.cycles * part.time_factor for part, timing in pairs)),
+        cycles=round(sum(carried_on(lambda timing: timing.cycles, time_steps))),
         launch_durations_us=tuple(durations),
         gm_read_bytes=round(read),
         gm_written_bytes=round(total(lambda timing: timing.gm_written_bytes)),

@@ -92,10 +92,10 @@ class Simulator:
         arguments = Arguments(executable, tensors or {}, scalars)
         estimate = Estimate(executable, lambda: self._decoded(replace(mode, timing=False)), arguments, options)
         parts, findings = estimate.parts, estimate.findings
-        if all(part.work_factor == 1 for part in parts):
+        if all(part.lead is None for part in parts):
             return Result(tuple(findings), self._time([part.trace for part in parts], arguments, options, findings))
-        timings = [self._time([part.trace], arguments, options, findings) for part in parts]
-        return Result(tuple(findings), combined(parts, timings))
+        timing = combined(parts, lambda trace: self._time([trace], arguments, options, findings))
+        return Result(tuple(findings), timing)
 
     def can_stop_at(self, breakpoint: int | Location) -> bool:
         """Whether any instruction comes from that line. The host side checks its breakpoints with this."""

@@ -1,8 +1,11 @@
 """Keeps a test run apart from the user's caches and settings."""
 
+import gc
 import os
 import shutil
+import signal
 import tempfile
+import threading
 
 import pytest
 
@@ -15,5 +18,16 @@ def pytest_configure(config):
         environment.delenv(name)
     cache = tempfile.mkdtemp(prefix="tilelang-tests-")
     environment.setenv("TL_CACHE_DIR", cache)
+    environment.setenv("OPENBLAS_NUM_THREADS", "1")  # in subprocesses, which share the CPUs with other tests
     config.add_cleanup(environment.undo)
     config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
+
+
+@pytest.fixture
+def ctrl_c_after():
+    """Presses Ctrl-C in some seconds. It works even where the run ignores SIGINT, and no gc callback can swallow it."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    gc.disable()
+    yield lambda seconds: threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGINT)).start()
+    gc.enable()
+    signal.signal(signal.SIGINT, previous)

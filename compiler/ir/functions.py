@@ -29,6 +29,8 @@ def _power(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.where((b < 0) & (np.abs(a) != 1), 0, a ** np.abs(b))
 
 
+_ONLY_FROM_FLOAT32 = (DType.BF16, DType.E4M3, DType.E5M2)
+"""The chip has no direct way from integers to these, so those conversions round twice, as torch's do."""
 CONVERSIONS = {f"convert_{rounding}": rounding for rounding in Rounding}
 """The vector unit's conversions. Unlike `cast` they saturate, and int32 to float16 applies the core's scale."""
 
@@ -91,6 +93,9 @@ def cast(values: np.ndarray, src: DType, dst: DType) -> np.ndarray:
 def apply(function: str, args: Sequence[np.ndarray], types: Sequence[DType], dtype: DType) -> np.ndarray:
     """The value of a call whose arguments are arrays of at least one axis, of the given types."""
     with np.errstate(all="ignore"):
+        converts = function == "cast" or function in CONVERSIONS
+        if converts and types[0].is_int and dtype in _ONLY_FROM_FLOAT32:
+            return apply(function, [apply(function, args, types, DType.F32)], [DType.F32], dtype)
         if function in CONVERSIONS:
             return convert(args[0], types[0], dtype, CONVERSIONS[function])
         if function == "cast":

@@ -182,6 +182,7 @@ class _Vectorised:
             return
         per_repeat = min(REPEAT // self.widest, MASK_BITS)
         by_columns = self._can_repeat_rows() and -(-row_lanes // per_repeat) <= b.greatest(rows)
+        by_columns &= roomy or b.scratch_bytes >= REPEAT * min(b.greatest(rows), 16)
         most_rows = _MOST_ROWS if roomy or not by_columns else max(b.scratch_bytes // REPEAT // 16 * 16, 16)
         if any(place.strides[1] == 0 for place in self.places):
             most_rows = min(most_rows, max(b.scratch_bytes // BLOCK, 16))  # a column takes a block for each row

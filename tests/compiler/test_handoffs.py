@@ -7,6 +7,7 @@ import tilelang
 import tilelang.language as T
 from tests.compiler.kernels import AUTOMATIC, build, mnemonics, product, whole_numbers
 
+pytestmark = pytest.mark.filterwarnings("ignore:portability")
 TILE, F16, F32 = (32, 32), "float16", "float32"
 HALF = (16, 32)
 

@@ -3,11 +3,9 @@
 import copy
 import linecache
 import os
-import signal
 import subprocess
 import sys
 import textwrap
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -131,20 +129,12 @@ def test_a_kernel_works_after_it_ran_out_of_its_budget(tmp_path):
     assert kernel(5)[0] == 7 and kernel.findings == []
 
 
-def test_a_kernel_works_after_ctrl_c(tmp_path):
+def test_a_kernel_works_after_ctrl_c(tmp_path, ctrl_c_after):
     kernel = countdown(tmp_path).with_options(instruction_budget=1 << 40)
     kernel(1)
-
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
-    previous = signal.signal(signal.SIGINT, interrupt)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
-            kernel(-1)
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    with pytest.raises(KeyboardInterrupt):
+        ctrl_c_after(0.2)
+        kernel(-1)
     assert kernel(5)[0] == 7
 
 

@@ -108,11 +108,11 @@ def sampled_and_whole(native_kernel, monkeypatch, functions, blocks):
     [("mov r8, 48", 1000), ("rem r8, block_idx, 96\nadd r8, r8, 1", 1000), ("add r8, block_idx, 2000", 24)],
     ids=["even", "causal", "persistent"],
 )
-def test_a_sample_is_within_three_percent_of_the_whole(native_kernel, monkeypatch, trips, blocks):
+def test_a_sample_is_within_two_percent_of_the_whole(native_kernel, monkeypatch, trips, blocks):
     sampled, whole = sampled_and_whole(native_kernel, monkeypatch, attention(trips), blocks)
     assert [finding.kind for finding in sampled.findings] == ["sampled"] and not whole.findings
     for name in ("cycles", "duration_us", "gm_bytes", "instructions"):
-        assert getattr(sampled.timing, name) == pytest.approx(getattr(whole.timing, name), rel=0.03)
+        assert getattr(sampled.timing, name) == pytest.approx(getattr(whole.timing, name), rel=0.02)
     assert sampled.timing.pipes == pytest.approx(whole.timing.pipes, abs=0.02)
 
 

@@ -1,9 +1,6 @@
 """What stops a run, and the twin of each that does not."""
 
-import os
 import pickle
-import signal
-import threading
 
 import numpy as np
 import pytest
@@ -126,11 +123,11 @@ def test_an_endless_loop_runs_out_of_budget(kernel):
     assert (finding.kind, program.lines(finding)) == ("deadlock", ["loop"]) and "299 instructions" in finding.message
 
 
-def test_ctrl_c_stops_a_native_run_and_leaves_the_simulator_usable(native_kernel):
+def test_ctrl_c_stops_a_native_run_and_leaves_the_simulator_usable(native_kernel, ctrl_c_after):
     program = native_kernel("again:\nbranch.ne n, 0, again", tensors=".symbol n")
     program.run({"n": 0})
-    threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
+        ctrl_c_after(0.05)
         program.run({"n": 1}, instruction_budget=10**10)
     assert program.run({"n": 0}).kinds == []
 
