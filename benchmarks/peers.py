@@ -10,7 +10,7 @@ Peer = dict[str, Callable[..., np.ndarray]]
 
 
 def triton_interpreter() -> Peer:
-    """Values only."""
+    """Values only. Products are widened first, since NumPy multiplies float16 over ten times slower."""
     os.environ["TRITON_INTERPRET"] = "1"
     global tl  # the interpreter finds the language among a kernel's globals
     import torch
@@ -30,20 +30,21 @@ def triton_interpreter() -> Peer:
         total = tl.zeros((128, 256), tl.float32)
         for step in range(SIZE // 64):
             k = step * 64 + tl.arange(0, 64)
-            total += tl.dot(tl.load(a + rows + k[None, :]), tl.load(b + k[:, None] * SIZE + cols))
+            left, right = tl.load(a + rows + k[None, :]), tl.load(b + k[:, None] * SIZE + cols)
+            total += tl.dot(left.to(tl.float32), right.to(tl.float32))
         tl.store(c + rows + cols, total.to(tl.float16))
 
     @triton.jit
     def attention(q, k, v, out, SEQ: tl.constexpr, DIM: tl.constexpr):
         tile = tl.program_id(0) * SEQ * DIM + tl.arange(0, 64)[:, None] * DIM + tl.arange(0, DIM)[None, :]
         own = tile + tl.program_id(1) * 64 * DIM
-        queries, result = tl.load(q + own), tl.zeros((64, DIM), tl.float32)
+        queries, result = tl.load(q + own).to(tl.float32), tl.zeros((64, DIM), tl.float32)
         peak, total = tl.full((64,), -float("inf"), tl.float32), tl.zeros((64,), tl.float32)
         for step in range(SEQ // 64):
-            scores = tl.dot(queries, tl.trans(tl.load(k + tile + step * 64 * DIM))) * DIM**-0.5
+            scores = tl.dot(queries, tl.trans(tl.load(k + tile + step * 64 * DIM).to(tl.float32))) * DIM**-0.5
             highest = tl.maximum(peak, tl.max(scores, 1))
             weights, decay = tl.exp(scores - highest[:, None]), tl.exp(peak - highest)
-            result = result * decay[:, None] + tl.dot(weights.to(tl.float16), tl.load(v + tile + step * 64 * DIM))
+            result = result * decay[:, None] + tl.dot(weights, tl.load(v + tile + step * 64 * DIM).to(tl.float32))
             peak, total = highest, total * decay + tl.sum(weights, 1)
         tl.store(out + own, (result / total[:, None]).to(tl.float16))
 

@@ -120,7 +120,12 @@ class _Rows:
         b = self.b
         if self._is_aligned() and self._filler_is_harmless(pad is not None):
             return self._bursts(True, self.tile, self.matrix.gm_offset, self.rows, self.cols, pad)
-        with b.alone():
+        # With a run-time length, only a last tile is likely to end within a block.
+        whole_blocks = b.compare("eq", self._bytes(self.cols) % BLOCK, 0) if self._is_aligned() else FALSE
+        if whole_blocks != FALSE:
+            with b.when(whole_blocks):
+                self._bursts(True, self.tile, self.matrix.gm_offset, self.rows, self.cols)
+        with b.when(call("not", whole_blocks)), b.alone(always=whole_blocks != FALSE):
             for gm_offset, piece, scratch, rows, cols in self._pieces():
                 self._bursts(True, scratch, gm_offset, rows, cols)
                 compute(b, [rows, self._bytes(cols) // piece.dtype.size], piece, scratch)

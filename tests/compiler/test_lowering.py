@@ -62,3 +62,21 @@ def test_a_broadcast_in_a_ub_that_is_all_but_full():
 
     a, s = random((95, 256), "float32"), random(95, "float32", 1)
     np.testing.assert_array_equal(build(main, pass_configs=AUTO_SYNC)(a, s), (a - s[:, None]) * a / (1 + abs(a)))
+
+
+@pytest.mark.parametrize("length", [0, 5, 32, 37, 64])
+def test_a_load_of_run_time_length_leaves_its_neighbours_alone(length):
+    @T.prim_func
+    def main(A: T.Tensor((4, 64), "float32"), n: T.int32, C: T.Tensor((4, 64), "float32")):
+        with T.Kernel(1, is_npu=True, threads=1) as _:
+            a = T.alloc_ub((4, 64), "float32")
+            T.tile.fill(a, -1)
+            T.copy(A[0, 0:n], a[0, 0:n])
+            T.copy(A[2:4, 0:n], a[2:4, 0:n])
+            T.copy(a, C)
+
+    a, expected = random((4, 64), "float32"), np.full((4, 64), -1, np.float32)
+    expected[[0, 2, 3], :length] = a[[0, 2, 3], :length]
+    kernel = build(main, pass_configs=AUTO_SYNC)
+    np.testing.assert_array_equal(kernel(a, length), expected)
+    assert kernel.estimate(n=32).to_dict()["instructions"] < kernel.estimate(n=31).to_dict()["instructions"] / 2
