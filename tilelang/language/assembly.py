@@ -19,7 +19,6 @@ from isa_spec.instructions.dma import set_atomic
 from isa_spec.instructions.vector import set_mask, set_mask_bits, set_mask_count
 from isa_spec.machine import MASK_BITS, Arch, Core, Memory, Pipe
 from isa_spec.operand_syntax import Indexed, Keyword, Word, Written, read_instruction, unquote
-from isa_spec.parser import parse_instruction
 from isa_spec.record import Effect, Kind, Operand
 from isa_spec.spelling import kind_in
 from tilelang.language.builder import Dialect, Instruction, Nest, current, dialect
@@ -70,6 +69,8 @@ class _Assembly:
         self.is_atomic = False
 
     def add(self, line: str) -> None:
+        from isa_spec.parser import parse_instruction  # lark is slow to import, and most kernels never need it
+
         if (written := parse_instruction(line)) is None:
             return
         stmt = self._instruction(written)
