@@ -23,7 +23,8 @@ from tilelang import JITKernel
 
 SIZES: dict[str, dict[str, int]] = {
     "add": {"M": 64, "N": 64},
-    "dense_relu": {"M": 1664, "N": 1024, "K": 32},
+    "bandwidth": {"cores": 1, "rows": 2, "burst": 64},
+    "dense_relu": {"M": 2560, "N": 1024, "K": 32},
     "flash_attention": {"heads": 1, "seq": 80, "dim": 32, "block_M": 80, "block_N": 16},
     "layer_norm": {"M": 60, "N": 160, "block_M": 64},
     "mainline_flash_attention": {"heads": 1, "seq": 150, "dim": 32, "block_M": 96, "block_N": 32},
@@ -33,7 +34,7 @@ SIZES: dict[str, dict[str, int]] = {
     "softmax": {"M": 60, "N": 160},
 }
 """Small, but with more trips of each loop than its buffers have versions: a flag guards nothing until then."""
-HAND_SYNCHRONISED = {"add"}
+HAND_SYNCHRONISED = {"add", "bandwidth"}
 SCHEDULES = (None, 1, 2, 3)
 LEAST_NECESSARY = 0.9
 
@@ -110,7 +111,8 @@ class Mutants:
 
 def _tensor(param: Tensor, rng: np.random.Generator) -> np.ndarray:
     shape = [evaluate(extent, {}) for extent in param.shape]
-    return (rng.standard_normal(shape) if param.role is Role.INPUT else np.zeros(shape)).astype(param.dtype.numpy)
+    values = rng.standard_normal(shape) if param.dtype.is_float else rng.integers(0, 128, shape)
+    return (values if param.role is Role.INPUT else np.zeros(shape)).astype(param.dtype.numpy)
 
 
 def _without(listing: Listing, sites: Collection[Location]) -> Listing:

@@ -3,8 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from compiler.ir.arithmetic import ceil_div
-from compiler.ir.build import ONE, ZERO, call, cast, constant, expr
+from compiler.ir.arithmetic import ceil_div, divides
+from compiler.ir.build import FALSE, ONE, ZERO, call, cast, constant, expr
 from compiler.ir.nodes import Address, Call, Const, Expr, Mask, node
 from compiler.ir.traverse import is_lanewise
 from compiler.lowering.builder import Builder
@@ -89,12 +89,15 @@ class StripWriter:
         self._places: dict[Expr, Operand | Bits] = {}
         self._readers: Counter[Expr] = Counter()
         self._scratch: set[Expr] = set()
+        self._combines_bits = False
 
     def write(self, dst: Operand | Bits, value: Expr) -> None:
         while isinstance(value, Call) and value.function == "reinterpret":
             value = value.args[0]
         nodes = lane_nodes(value)
         self._readers.update(arg for item in nodes if isinstance(item, Call) for arg in item.args)
+        calls = (item for item in nodes if isinstance(item, Call) and item.dtype is DType.BOOL)
+        self._combines_bits = any(item.function in ("and", "or", "not") for item in calls)
         for item in nodes:
             if isinstance(item, Operand | Bits):
                 self._places[item] = item
@@ -132,7 +135,10 @@ class StripWriter:
     def _new_scratch(self, dtype: DType) -> Operand | Bits:
         lanes = self.b.greatest(self.strip.lanes)
         if dtype is DType.BOOL:
-            return Bits(Address(self.b.temporary(DType.U8, round_up(lanes, 16) // 8, name="bits"), ZERO))
+            bits = Bits(Address(self.b.temporary(DType.U8, round_up(lanes, 16) // 8, name="bits"), ZERO))
+            # A compare may end on an odd byte, but logic on its bits reads whole 16-bit words.
+            ragged = self._combines_bits and not divides(2, ceil_div(self.strip.lanes, 8))
+            return self._fill(bits, FALSE) if ragged else bits
         pitch = round_up(lanes, BLOCK // dtype.size)
         return Operand(self.b.temporary(dtype, self.b.greatest(self.strip.rows or 1) * pitch), ZERO, (pitch, 1))
 

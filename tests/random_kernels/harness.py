@@ -20,6 +20,7 @@ SCHEDULES = (None, 1, 2)
 SIZES = {"n": 3, "N": 37}
 """The values of the scalar parameter and the symbolic dimension that a kernel may have."""
 
+_FORBIDDEN_NOTES = ("left-set", "undefined-padding")  # these kernels define all that they store
 _files = itertools.count()
 
 
@@ -69,7 +70,9 @@ def _check_runs(simulator, inputs, expected):
         tensors = _copies(inputs)
         options = RunOptions(timing=False, strict_flags=True, schedule=schedule, threads=1)
         for finding in simulator.run(_workspaces(simulator.listing) | tensors, SIZES, options).findings:
-            assert finding.severity != Severity.HAZARD and finding.kind != "left-set", f"{finding.kind}\n{finding}"
+            assert finding.severity != Severity.HAZARD and finding.kind not in _FORBIDDEN_NOTES, (
+                f"{finding.kind}\n{finding}"
+            )
         first = first or tensors
         for name, actual in tensors.items():
             if "workspace" not in name:  # a pipeline may keep its versions elsewhere

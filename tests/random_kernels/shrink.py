@@ -16,6 +16,8 @@ def signature(error):
 def shrink(source, error):
     """A shorter source that fails as `source` did, and its error."""
     targets = [error.target] if hasattr(error, "target") else TARGETS[:1]
+    if str(error).startswith(("uninitialised", "undefined")):
+        return source, error  # removing any definition would fail in the same way
     lines = source.splitlines()
     first = lines.index("):") + 1
     for at in reversed(range(first, len(lines))):

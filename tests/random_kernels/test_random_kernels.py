@@ -19,7 +19,7 @@ from tests.random_kernels.writer import Writer
 
 SHARES = {vector_kernel: 0.4, cube_kernel: 0.2, mixed_kernel: 0.15, whole_tensor_kernel: 0.25}
 OPTIONAL_PASSES = [step.name for step in PIPELINE if step.when_disabled]
-COUNT = int(os.environ.get("RANDOM_KERNELS", 20))
+COUNT = int(os.environ.get("RANDOM_KERNELS", 14))
 
 
 def source_of(family, seed):

@@ -170,3 +170,13 @@ def test_a_direct_copy_from_a_slot_that_a_variable_picks():
     automatic = AUTO_SYNC | {"tl.ascend_auto_cv_combine": True, "tl.ascend_auto_cross_core_sync": True}
     kernel = tilelang.compile(main, out_idx=[1], pass_configs=automatic, checks="error")
     np.testing.assert_array_equal(kernel(a), a.astype(np.float32) @ a.astype(np.float32))
+
+
+def test_logic_on_an_odd_number_of_mask_bytes_is_defined():
+    @T.macro
+    def work(t, n):
+        for j in T.Parallel(8):
+            t[0, j] = T.if_then_else(t[0, j] > 0 and t[1, j] > 0, 1, 2)
+        T.reduce_max(t[0:2, :], t[2, :], dim=0)
+
+    on_one_tile((3, 8), "float32", work)
