@@ -8,8 +8,8 @@ from compiler.ir.arithmetic import ceil_div
 from compiler.ir.build import ONE, ZERO, constant
 from compiler.ir.nodes import Block, Buffer, Expr, Launch, Load, Node, Parallel, Store
 from compiler.ir.traverse import find, leaves, rewrite, substitute
-from compiler.passes.lane_body import is_independent
 from compiler.passes.tile.grid import UNKNOWN_EXTENT, Tiler, bytes_per_lane, even_tile, stepping_vars
+from compiler.passes.vectorise.lane_body import is_independent
 from isa_spec.formula import round_up
 from isa_spec.machine import BLOCK
 

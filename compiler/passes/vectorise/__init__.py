@@ -18,8 +18,8 @@ from compiler.ir.traverse import buffers_in, map_operands, rewrite, rewrite_stat
 from compiler.operations.copy import COPY
 from compiler.options import Context
 from compiler.passes.infer_scopes import check_copy, check_elements
-from compiler.passes.lane_body import Axes, LaneBody, NotLanes, is_independent
 from compiler.passes.simplify import simplify_block
+from compiler.passes.vectorise.lane_body import Axes, LaneBody, NotLanes, is_independent
 from isa_spec.machine import Core, Memory
 
 
