@@ -80,3 +80,16 @@ def test_a_load_of_run_time_length_leaves_its_neighbours_alone(length):
     kernel = build(main, pass_configs=AUTO_SYNC)
     np.testing.assert_array_equal(kernel(a, length), expected)
     assert kernel.estimate(n=32).to_dict()["instructions"] < kernel.estimate(n=31).to_dict()["instructions"] / 2
+
+
+@pytest.mark.parametrize("cols", [5, 2100])
+def test_scalar_results_of_neighbouring_cores_share_no_cache_line(cols):
+    @T.prim_func
+    def main(A: T.Tensor((7, 2 * cols), "int32"), C: T.Tensor((7, cols), "int32")):
+        with T.Kernel(4, is_npu=True) as (cid, vid):
+            for j in T.Parallel(cols):  # the last core's row lies outside both tensors
+                C[2 * cid + vid, j] = A[2 * cid + vid, 2 * j] + cid
+
+    a = np.arange(14 * cols, dtype=np.int32).reshape(7, -1)
+    expected = a[:, ::2] + np.arange(7)[:, None] // 2
+    np.testing.assert_array_equal(build(main, pass_configs=AUTO_SYNC)(a), expected)

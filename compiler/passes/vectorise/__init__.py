@@ -11,15 +11,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from compiler.analysis.ranges import inside, kernel_ranges, rewrite_with_ranges
-from compiler.ir.arithmetic import Ranges, all_of, bounds, ceil_div, compare, minimum
-from compiler.ir.build import ONE, TRUE, ZERO, call, const
-from compiler.ir.nodes import Block, Expr, For, If, Kernel, Load, Node, Op, Parallel, Scope, Stmt, Store, Var
-from compiler.ir.traverse import buffers_in, map_operands, rewrite, rewrite_statements, statements, substitute
+from compiler.ir.arithmetic import Ranges, bounds, ceil_div, minimum
+from compiler.ir.build import ONE, ZERO
+from compiler.ir.nodes import Block, For, Kernel, Op, Parallel, Scope, Stmt, Var
+from compiler.ir.traverse import buffers_in, statements, substitute
 from compiler.operations.copy import COPY
 from compiler.options import Context
 from compiler.passes.infer_scopes import check_copy, check_elements
 from compiler.passes.simplify import simplify_block
 from compiler.passes.vectorise.lane_body import Axes, LaneBody, NotLanes, is_independent
+from compiler.passes.vectorise.scalar_loops import nest, scalar_loops
 from isa_spec.machine import Core, Memory
 
 
@@ -50,10 +51,10 @@ def _vectorise(loop: Parallel, ranges: Ranges, context: Context) -> Block:
             in_order = serial + lanes == axes
             if is_independent(body, lanes, lanes if in_order else axes, everywhere):
                 try:
-                    return _nest(serial, _in_strips(body, lanes, everywhere, loop, context), loop)
+                    return nest(serial, _in_strips(body, lanes, everywhere, loop, context), loop.loc)
                 except NotLanes:
                     continue
-    scalar = _nest(axes, rewrite_statements(body, lambda stmt: _guard_gm(stmt, everywhere)), loop)
+    scalar = scalar_loops(axes, body, everywhere, loop.loc, context)
     return (Scope(Core.VECTOR, scalar, loc=loop.loc),)
 
 
@@ -63,12 +64,6 @@ def _lane_choices(axes: Axes) -> Iterator[Axes]:
     yield from ([axis] for axis in reversed(axes))
     if not axes:
         yield []
-
-
-def _nest(axes: Axes, body: Block, loop: Parallel) -> Block:
-    for var, extent in reversed(axes):
-        body = (For(var, ZERO, extent, body, loc=loop.loc),)
-    return body
 
 
 def _in_strips(body: Block, lanes: Axes, ranges: Ranges, loop: Parallel, context: Context) -> Block:
@@ -81,7 +76,7 @@ def _in_strips(body: Block, lanes: Axes, ranges: Ranges, loop: Parallel, context
     (var, extent), *rest = lanes
     step = budget * bounds(extent, ranges)[1] // trial.largest_temporary
     if step <= 1 and rest:
-        return _nest(lanes[:1], _in_strips(body, rest, ranges, loop, context), loop)
+        return nest(lanes[:1], _in_strips(body, rest, ranges, loop, context), loop.loc)
     step = 1 << max(step.bit_length() - 1, 0)
     strips = For(Var(context.names.fresh("strip")), ZERO, ceil_div(extent, step), (), loc=loop.loc)
     ranges = {**inside(strips, ranges), var: (0, step - 1)}
@@ -89,20 +84,3 @@ def _in_strips(body: Block, lanes: Axes, ranges: Ranges, loop: Parallel, context
     piece = [(var, minimum(step, extent - strips.var * step, ranges)), *rest]
     # The trial has bounded every access, which the ranges cannot do for a short last strip.
     return (replace(strips, body=LaneBody(piece, ranges, context.names, in_bounds=True).convert(shifted)),)
-
-
-def _guard_gm(stmt: Stmt, ranges: Ranges) -> Iterator[Stmt]:
-    """As in a copy, what lies outside a tensor reads as 0 and is not written."""
-
-    def in_range(access: Load | Store) -> Expr:
-        if access.buffer.memory is not Memory.GM:
-            return TRUE
-        limits = zip(access.indices, access.buffer.shape, strict=True)
-        return all_of(c for i, size in limits for c in (compare("ge", i, 0, ranges), compare("lt", i, size, ranges)))
-
-    def guarded(item: Node) -> Node:
-        return call("select", in_range(item), item, const(0, item.dtype)) if isinstance(item, Load) else item
-
-    stmt = map_operands(stmt, lambda operand: rewrite(operand, guarded))
-    condition = in_range(stmt) if isinstance(stmt, Store) else TRUE
-    yield stmt if condition == TRUE else If(condition, (stmt,), loc=stmt.loc)

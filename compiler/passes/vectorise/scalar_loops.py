@@ -1,0 +1,92 @@
+"""A `Parallel` that cannot be vector work, as plain loops on the scalar unit.
+
+Scalar stores to GM go through a cache whose lines two cores can undo for each other. So where the last axis steps
+along a tensor, results gather in UB and leave by DMA, which is exact to the byte.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from compiler.analysis.regions import share_bytes
+from compiler.ir.arithmetic import Ranges, all_of, bounds, ceil_div, compare, minimum
+from compiler.ir.build import ONE, TRUE, ZERO, call, const, expr, view, whole
+from compiler.ir.nodes import Block, Buffer, Expr, For, If, Load, Node, Stmt, Store, Var
+from compiler.ir.traverse import (
+    assigned_in,
+    is_pure,
+    map_operands,
+    rewrite,
+    rewrite_statements,
+    substitute,
+    uses,
+    walk,
+)
+from compiler.operations.copy import COPY
+from compiler.operations.lifetime import DISCARD
+from compiler.options import Context
+from compiler.passes.vectorise.lane_body import Axes
+from isa_spec.listing import Location
+from isa_spec.machine import Memory
+
+_WIDEST_ELEMENT = 8
+
+
+def nest(axes: Axes, body: Block, loc: Location | None) -> Block:
+    for var, extent in reversed(axes):
+        body = (For(var, ZERO, extent, body, loc=loc),)
+    return body
+
+
+def scalar_loops(axes: Axes, body: Block, ranges: Ranges, loc: Location | None, context: Context) -> Block:
+    def guarded(block: Block) -> Block:
+        return rewrite_statements(block, lambda stmt: _guard_gm(stmt, ranges))
+
+    stores = [
+        stmt for stmt in body if axes and isinstance(stmt, Store) and _can_gather(stmt, body, axes[-1][0], ranges)
+    ]
+    if not stores:
+        return nest(axes, guarded(body), loc)
+    *outer, (var, extent) = axes
+    step = max(min(context.choices.scratch_bytes // _WIDEST_ELEMENT, bounds(extent, ranges)[1]), 1)
+    strip, lane = Var(context.names.fresh("strip")), Var(context.names.fresh(var.name))
+    length = minimum(step, extent - strip * step)
+    before, after = [], []
+    for store in stores:
+        name = context.names.fresh(f"{store.buffer.name}_ub")
+        results = Buffer(name, store.buffer.dtype, (expr(step),), Memory.UB, temporary=True, loc=store.loc)
+        body = tuple(replace(store, buffer=results, indices=(lane,)) if stmt is store else stmt for stmt in body)
+        origin = substitute(store.indices, {var: strip * step})
+        target = view(store.buffer, origin, [*(ONE for _ in origin[1:]), length])
+        before.append(DISCARD(view=whole(results), loc=store.loc))
+        after.append(COPY(src=view(results, [0], [length]), dst=target, loc=store.loc))
+    lanes = nest([(lane, length)], substitute(guarded(body), {var: strip * step + lane}), loc)
+    return nest([*outer, (strip, ceil_div(extent, step))], (*before, *lanes, *after), loc)
+
+
+def _can_gather(store: Store, body: Block, var: Var, ranges: Ranges) -> bool:
+    """Whether a store steps along a row of a tensor that nothing else in the body touches."""
+    if store.buffer.memory is not Memory.GM or not store.indices:
+        return False
+    start = (*store.indices[:-1], store.indices[-1] - var)
+    fixed = all(is_pure(index) and not uses(index, {var, *assigned_in(body)}) for index in start)
+    accesses = [
+        item for item in walk(body) if isinstance(item, Load | Store) and share_bytes(item.buffer, store.buffer)
+    ]
+    return fixed and len(accesses) == 1 and all(bounds(index, ranges)[0] >= 0 for index in start)
+
+
+def _guard_gm(stmt: Stmt, ranges: Ranges) -> Iterator[Stmt]:
+    """As in a copy, what lies outside a tensor reads as 0 and is not written."""
+
+    def in_range(access: Load | Store) -> Expr:
+        if access.buffer.memory is not Memory.GM:
+            return TRUE
+        limits = zip(access.indices, access.buffer.shape, strict=True)
+        return all_of(c for i, size in limits for c in (compare("ge", i, 0, ranges), compare("lt", i, size, ranges)))
+
+    def guarded(item: Node) -> Node:
+        return call("select", in_range(item), item, const(0, item.dtype)) if isinstance(item, Load) else item
+
+    stmt = map_operands(stmt, lambda operand: rewrite(operand, guarded))
+    condition = in_range(stmt) if isinstance(stmt, Store) else TRUE
+    yield stmt if condition == TRUE else If(condition, (stmt,), loc=stmt.loc)
