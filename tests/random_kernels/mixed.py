@@ -87,6 +87,8 @@ class _Chain:
 
     def _vector_work(self, tile):
         if self.w.chance(0.4):
+            if self.direct:  # unread, it could be overwritten whole, and then a card departs from text order
+                self.w.line(f"T.tile.add({tile}, {tile}, 1)")
             shared = self.w.indices
             statements(self.w, self.tiles, 1, depth=1)
             self.w.indices = shared  # the cube core cannot see an index that was read from UB
