@@ -1,13 +1,13 @@
 """Constructors that keep the IR in its usual form."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Reversible, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from compiler.ir.functions import FUNCTIONS, PREDICATES, apply
-from compiler.ir.nodes import Address, Buffer, Call, Const, Expr, Instr, Layout, Mask, View
+from compiler.ir.nodes import Address, Block, Buffer, Call, Const, Expr, For, Instr, Layout, Mask, Var, View
 from isa_spec.dtypes import DType
 from isa_spec.instructions import OPCODES
 from isa_spec.listing import Location
@@ -117,3 +117,10 @@ class Names:
             name = f"{stem}_{number}"
         self._taken.add(name)
         return name
+
+
+def nest(axes: Reversible[tuple[Var, Expr]], body: Block, loc: Location | None) -> Block:
+    """`body` inside one loop from zero for each variable and extent, the first outermost."""
+    for var, extent in reversed(axes):
+        body = (For(var, ZERO, extent, body, loc=loc),)
+    return body

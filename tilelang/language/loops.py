@@ -99,9 +99,7 @@ def _axes(names: Sequence[str], extents: Sequence[Any]) -> dict[Var, Expr]:
 
 
 def nested_loops(axes: dict[Var, Expr], body: Block) -> Stmt:
-    for var, extent in reversed(axes.items()):
-        body = (For(var, build.ZERO, extent, body, loc=current().loc),)
-    return body[0]
+    return build.nest([*axes.items()], body, current().loc)[0]
 
 
 def grid(*extents: Any) -> Loop:

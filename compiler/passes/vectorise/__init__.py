@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from compiler.analysis.ranges import inside, kernel_ranges, rewrite_with_ranges
 from compiler.ir.arithmetic import Ranges, bounds, ceil_div, minimum
-from compiler.ir.build import ONE, ZERO
+from compiler.ir.build import ONE, ZERO, nest
 from compiler.ir.nodes import Block, For, Kernel, Op, Parallel, Scope, Stmt, Var
 from compiler.ir.traverse import buffers_in, statements, substitute
 from compiler.operations.copy import COPY
@@ -20,7 +20,7 @@ from compiler.options import Context
 from compiler.passes.infer_scopes import check_copy, check_elements
 from compiler.passes.simplify import simplify_block
 from compiler.passes.vectorise.lane_body import Axes, LaneBody, NotLanes, is_independent
-from compiler.passes.vectorise.scalar_loops import nest, scalar_loops
+from compiler.passes.vectorise.scalar_loops import scalar_loops
 from isa_spec.machine import Core, Memory
 
 

@@ -9,8 +9,8 @@ from dataclasses import replace
 
 from compiler.analysis.regions import share_bytes
 from compiler.ir.arithmetic import Ranges, all_of, bounds, ceil_div, compare, minimum
-from compiler.ir.build import ONE, TRUE, ZERO, call, const, expr, view, whole
-from compiler.ir.nodes import Block, Buffer, Expr, For, If, Load, Node, Stmt, Store, Var
+from compiler.ir.build import ONE, TRUE, call, const, expr, nest, view, whole
+from compiler.ir.nodes import Block, Buffer, Expr, If, Load, Node, Stmt, Store, Var
 from compiler.ir.traverse import (
     assigned_in,
     is_pure,
@@ -29,12 +29,6 @@ from isa_spec.listing import Location
 from isa_spec.machine import Memory
 
 _WIDEST_ELEMENT = 8
-
-
-def nest(axes: Axes, body: Block, loc: Location | None) -> Block:
-    for var, extent in reversed(axes):
-        body = (For(var, ZERO, extent, body, loc=loc),)
-    return body
 
 
 def scalar_loops(axes: Axes, body: Block, ranges: Ranges, loc: Location | None, context: Context) -> Block:
