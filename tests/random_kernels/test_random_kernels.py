@@ -28,6 +28,10 @@ def source_of(family, seed):
     return writer.source()
 
 
+def check_seed(family, seed):
+    check_source(source_of(family, seed), [*TARGETS, ("A2", 1, OPTIONAL_PASSES[seed % len(OPTIONAL_PASSES)])])
+
+
 @pytest.mark.parametrize("family", SHARES, ids=lambda family: family.__name__)
 def test_listings_agree_with_the_interpreter(family):
     examples = max(round(COUNT * SHARES[family]), 1)
@@ -36,13 +40,12 @@ def test_listings_agree_with_the_interpreter(family):
     @settings(max_examples=examples, derandomize=True, database=None, deadline=None, phases=[Phase.generate])
     @given(st.integers(0, 1 << 64))
     def agrees(seed):
-        source = source_of(family, seed)
         try:
-            check_source(source, [*TARGETS, ("A2", 1, OPTIONAL_PASSES[seed % len(OPTIONAL_PASSES)])])
+            check_seed(family, seed)
         except CapacityError:
             reject()
         except Exception as error:
-            smallest, reason = shrink(source, error)
+            smallest, reason = shrink(source_of(family, seed), error)
             reason.add_note(smallest)
             raise reason from None
 
