@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import TypeAlias
 
 from isa_spec.dtypes import DType
-from isa_spec.machine import Core, Memory
+from isa_spec.machine import Core, Dialect, Memory
 from isa_spec.record import Form, Opcode
 
 FORMAT_VERSION = 1
@@ -146,12 +146,18 @@ class Buffer(Line):
 
 @dataclass(frozen=True)
 class Function(Line):
-    """The instruction stream of one kind of core. It ends by running past its last instruction."""
+    """The stream of one kind of core, or code that a stream calls. It ends by running past its last instruction."""
 
     name: str
     core: Core
     buffers: tuple[Buffer, ...]
     body: tuple[Instruction | Label, ...]
+    dialect: Dialect = Dialect.STREAM
+
+    @property
+    def kind(self) -> str:
+        """The word that follows its name in a listing."""
+        return self.core if self.dialect is Dialect.STREAM else self.dialect
 
 
 @dataclass(frozen=True)

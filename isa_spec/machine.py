@@ -31,6 +31,14 @@ class Core(StrEnum):
         return Core.VECTOR if self is Core.CUBE else Core.CUBE
 
 
+class Dialect(StrEnum):
+    """What a function is written in: a core's own stream, or code that a vector core of the 950 calls on pipe V."""
+
+    STREAM = "stream"
+    SIMD = "simd"
+    SIMT = "simt"
+
+
 class Pipe(StrEnum):
     S = "s"
     V = "v"

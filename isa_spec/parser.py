@@ -28,7 +28,7 @@ from isa_spec.listing import (
     Size,
     Tensor,
 )
-from isa_spec.machine import Core
+from isa_spec.machine import Core, Dialect
 from isa_spec.operand_syntax import (
     Indexed,
     Keyword,
@@ -323,7 +323,10 @@ class _Assembly:
         self._launches.append(Launch(**settings, origin=self._here))
 
     def _func(self, name: str, core: str) -> None:
-        self._functions.append(_OpenFunction(Function(name, _one_of("core", core, Core), (), (), origin=self._here)))
+        kinds: tuple[Core | Dialect, ...] = (*Core, Dialect.SIMD, Dialect.SIMT)
+        kind = _one_of("core", core, kinds)
+        owner, dialect = (kind, Dialect.STREAM) if isinstance(kind, Core) else (Core.VECTOR, kind)
+        self._functions.append(_OpenFunction(Function(name, owner, (), (), dialect, origin=self._here)))
 
     def _buffer(
         self, name: str, memory: str, address: int, size: int, dtype: str, shape: tuple[Any, ...], layout: str | None

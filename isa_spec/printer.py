@@ -158,7 +158,7 @@ def _buffer(buffer: Buffer) -> str:
 
 
 def _function(function: Function, sources: _Sources) -> Iterator[str]:
-    yield f".func {spell_name(function.name)} {function.core}"
+    yield f".func {spell_name(function.name)} {function.kind}"
     yield from map(_buffer, function.buffers)
     for line in function.body:
         if isinstance(line, Label):

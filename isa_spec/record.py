@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from isa_spec.footprint import Footprint, Strided
 from isa_spec.formula import Number
-from isa_spec.machine import Arch, Core, Memory, Pipe
+from isa_spec.machine import Arch, Core, Dialect, Memory, Pipe
 from isa_spec.undefined import Spread
 
 
@@ -141,6 +141,8 @@ class Opcode:
     """For operands that it reads whole but uses in part: the bytes that it uses."""
     in_order: Callable[[Operands], Number] = lambda o: 0
     """Whether the hardware orders it with the other work of its pipe, so that it needs no barrier."""
+    dialects: tuple[Dialect, ...] = (Dialect.STREAM,)
+    """The functions that may hold it."""
 
     def __repr__(self) -> str:
         return self.mnemonic
@@ -179,7 +181,7 @@ def instruction(
 ) -> Callable[[Callable[..., Any]], Opcode]:
     """Register the decorated function as an instruction's meaning; its docstring is the reference text.
 
-    `checking` may give `spread`, `spoils`, `depends_on` and `in_order`.
+    `checking` may give `spread`, `spoils`, `depends_on`, `in_order` and `dialects`.
     """
 
     def register(meaning: Callable[..., Any]) -> Opcode:

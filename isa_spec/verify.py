@@ -116,7 +116,7 @@ def _verify_launch(launch: Launch, listing: Listing, platform: Platform) -> None
     if launch.cube is None and launch.vector is None:
         raise ListingError("a launch needs a cube function, a vector function or both")
     for core, name in ((Core.CUBE, launch.cube), (Core.VECTOR, launch.vector)):
-        functions = [function.name for function in listing.functions if function.core is core]
+        functions = [function.name for function in listing.functions if function.kind == core]
         if name is not None and name not in functions:
             raise ListingError(unknown(f"{core} function", name, functions))
     most = platform.vector_cores // platform.cube_cores
@@ -180,6 +180,8 @@ class _FunctionVerifier:
         name = spell_mnemonic(opcode, form)
         if not opcode.supports(self._platform.arch, *form):
             raise ListingError(f"{self._platform.name} has no {name}; `tilelang isa {opcode.mnemonic}` lists its forms")
+        if self._function.dialect not in opcode.dialects:
+            raise ListingError(f"{name} cannot stand in {self._function.name}, a {self._function.kind} function")
         if core not in opcode.cores:
             raise ListingError(f"{name} runs on a {core.other} core, and {self._function.name} is a {core} function")
         if opcode.effect in (Effect.SET_FLAG, Effect.WAIT_FLAG) and not has_flag(core, *form):

@@ -11,7 +11,7 @@ from backend_sim.findings import FindingKind
 from backend_sim.native.intrinsics import wrap
 from isa_spec.footprint import Footprint, Use
 from isa_spec.listing import Address, Buffer, Function, Instruction, Label, Listing, Location, Register, Tensor, Value
-from isa_spec.machine import PIPES, Arch, Memory, Pipe
+from isa_spec.machine import PIPES, Arch, Dialect, Memory, Pipe
 from isa_spec.numerics import float_bits
 from isa_spec.platform import Platform
 from isa_spec.record import INITIAL_STATE, Effect, Kind, Operand, Operands
@@ -186,7 +186,8 @@ class Numbering:
         self.regions: list[Region] = []
         self.params = {param.name: param for param in listing.params if isinstance(param, Tensor)}
         self.tensors = {name: self._region(name, Memory.GM) for name in self.params}
-        self.bodies = {function.name: self._body(function) for function in listing.functions}
+        streams = (function for function in listing.functions if function.dialect is Dialect.STREAM)
+        self.bodies = {function.name: self._body(function) for function in streams}
 
     def declaration(self, region: Region) -> Tensor | Buffer | None:
         if region.memory is Memory.GM:
