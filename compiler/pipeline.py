@@ -1,6 +1,7 @@
 """The passes in their order, and the driver that runs them."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from compiler.emit.listing import emit_listing
@@ -31,6 +32,7 @@ from compiler.passes import (
 )
 from compiler.passes.cores import signals, split
 from compiler.passes.sync import insert
+from compiler.search import Estimate, Lowering, fastest
 from isa_spec.listing import Listing
 
 
@@ -74,34 +76,55 @@ PIPELINE = (
 Observer = Callable[[str, Kernel], None]
 
 
-def compile_kernel(kernel: Kernel, options: Options, observer: Observer | None = None) -> Listing:
-    """`observer` sees the kernel as given, and after each pass of the attempt that fits, or else of the last."""
+def compile_kernel(
+    kernel: Kernel, options: Options, observer: Observer | None = None, estimate: Estimate | None = None
+) -> Listing:
+    return lower_kernel(kernel, options, observer, estimate).listing
+
+
+def lower_kernel(
+    kernel: Kernel, options: Options, observer: Observer | None = None, estimate: Estimate | None = None
+) -> Lowering:
+    """The first choices that fit, with the passes' questions settled by `estimate` if there is one.
+
+    `observer` sees the kernel as given, and after each pass of the attempt that is kept, or else of the last.
+    """
     _check_disabled(options.disabled)
     verify(kernel, "frontend")
     stages: list[tuple[str, Kernel]] = []
-    in_ascend_dialect = any(isinstance(stmt, Launch) and not stmt.mainline for stmt in kernel.body)
-    variables = frozenset(assigned_in(kernel.body))
-    overflow = None
     try:
-        for choices in _candidates():
-            context = Context(options, choices, Names(names_in(kernel)), [], variables, in_ascend_dialect)
-            stages = [("frontend", kernel)]
-            try:
-                for step in PIPELINE:
-                    before = stages[-1][1]
-                    stages.append((step.name, step.run(before, context)))
-                    if stages[-1][1] != before:
-                        verify(stages[-1][1], step.name)
-            except CapacityError as error:
-                overflow = error
-            else:
-                return emit_listing(stages[-1][1], options.platform, context.notices)
-        assert overflow is not None
-        raise overflow
+        lowering = _first_that_fits(kernel, options, stages)
+        if estimate:
+            lowering = fastest(lowering, lambda choices: _attempt(kernel, options, choices, []), estimate)
+        stages = list(lowering.stages)
+        return lowering
     finally:
         if observer:
             for name, result in stages:
                 observer(name, result)
+
+
+def _first_that_fits(kernel: Kernel, options: Options, stages: list[tuple[str, Kernel]]) -> Lowering:
+    *roomier, most_frugal = _candidates()
+    for choices in roomier:
+        with suppress(CapacityError):
+            return _attempt(kernel, options, choices, stages)
+    return _attempt(kernel, options, most_frugal, stages)
+
+
+def _attempt(kernel: Kernel, options: Options, choices: Choices, stages: list[tuple[str, Kernel]]) -> Lowering:
+    """One trip through the pipeline. `stages` is left with as much of it as succeeded."""
+    in_ascend_dialect = any(isinstance(stmt, Launch) and not stmt.mainline for stmt in kernel.body)
+    variables = frozenset(assigned_in(kernel.body))
+    context = Context(options, choices, Names(names_in(kernel)), [], variables, in_ascend_dialect)
+    stages[:] = [("frontend", kernel)]
+    for step in PIPELINE:
+        before = stages[-1][1]
+        stages.append((step.name, step.run(before, context)))
+        if stages[-1][1] != before:
+            verify(stages[-1][1], step.name)
+    listing = emit_listing(stages[-1][1], options.platform, context.notices)
+    return Lowering(listing, choices, tuple(stages), tuple(context.questions), tuple(context.decisions))
 
 
 def _candidates() -> Iterator[Choices]:

@@ -5,18 +5,22 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from backend_sim import KernelFault, Simulator
 from compiler.errors import CompileError
 from compiler.ir.nodes import Buffer, Kernel
 from compiler.ir.traverse import map_launches
 from compiler.options import Options
-from isa_spec.listing import Listing, Role
+from isa_spec.listing import Listing, Role, Scalar
 from tilelang import cache
 from tilelang.engine.settings import Settings
 from tilelang.errors import ArgumentError
 from tilelang.language import PrimFunc
 from tilelang.log import logger
+
+if TYPE_CHECKING:
+    from compiler.search import Lowering
 
 
 @dataclass(frozen=True)
@@ -40,12 +44,26 @@ class Source:
 
     def compile(self, observer: Callable[[str, Kernel], None] | None = None) -> Listing:
         """Run the pipeline, whatever the cache holds."""
-        from compiler.pipeline import compile_kernel  # slow to import, and a cached kernel never needs it
+        return self.lower(observer).listing
+
+    def lower(self, observer: Callable[[str, Kernel], None] | None = None) -> "Lowering":
+        """The same, with the IR after each pass and the passes' decisions."""
+        from compiler.pipeline import lower_kernel  # slow to import, and a cached kernel never needs it
 
         start = time.perf_counter()
-        listing = compile_kernel(self.kernel, self.options, observer)
+        lowering = lower_kernel(self.kernel, self.options, observer, self._duration_us)
+        listing = lowering.listing
         logger.info("compiled %s for %s in %.2f s", listing.name, listing.platform, time.perf_counter() - start)
-        return listing
+        return lowering
+
+    def _duration_us(self, listing: Listing) -> float | None:
+        if listing.symbols or any(isinstance(param, Scalar) for param in listing.params):
+            return None
+        try:
+            timing = Simulator(listing, self.options.platform).estimate({}).timing
+        except (KernelFault, ValueError):  # it faults, or needs a tensor's values: a call will say so
+            return None
+        return timing.duration_us if timing else None
 
     def stages(self) -> dict[str, Kernel]:
         """The IR as the front end left it and after each pass, under names such as `03-fuse`."""
