@@ -17,7 +17,8 @@ def pytest_configure(config):
     for name in [name for name in os.environ if name.startswith("TL_") and name != "TL_NATIVE"]:
         environment.delenv(name)
     cache = tempfile.mkdtemp(prefix="tilelang-tests-")
-    environment.setenv("TL_CACHE_DIR", cache)
+    # A folder that outlasts the run saves building the native code each time.
+    environment.setenv("TL_CACHE_DIR", os.environ.get("TESTS_CACHE_DIR", cache))
     environment.setenv("OPENBLAS_NUM_THREADS", "1")  # in subprocesses, which share the CPUs with other tests
     config.add_cleanup(environment.undo)
     config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
