@@ -1,0 +1,1 @@
+"""Awkward shapes of whole-tensor kernels, timed against the bound that the chip sets for each."""
