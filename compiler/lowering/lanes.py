@@ -209,7 +209,7 @@ class _Vectorised:
         """Whether each row can be one repeat: bits and lane numbers count on through whole repeats instead."""
         counted = any(item.type is DType.BOOL or _is_lane(item) for item in (self.dst, *self.nodes))
         near = all(place.strides[0] * place.dtype.size <= 255 * BLOCK for place in self.places)
-        return self.rows != ONE and near and not counted and self.widest > 1
+        return self.rows != ONE and near and not counted and self.widest > 1 and not any(map(_is_bytewise, self.nodes))
 
     def _band(self, place: Operand, row: Expr, height: Expr) -> Operand:
         """An operand from `row` on. A column becomes a block of equal elements for each row."""
@@ -263,6 +263,13 @@ class _Vectorised:
 
 def _is_lane(item: Expr) -> bool:
     return isinstance(item, Call) and not item.args
+
+
+def _is_bytewise(item: Expr) -> bool:
+    """An instruction on 8-bit lanes alone applies the mask to each half of a repeat, so it cannot stop at a row."""
+    if not isinstance(item, Call) or item.function == "reinterpret":
+        return False
+    return all(each.type.size == 1 for each in (item, *item.args) if is_lanewise(each))
 
 
 def _bits_from(bits: Bits, lane: Expr) -> Bits:

@@ -11,6 +11,7 @@ from compiler.lowering.builder import Builder, lowers
 from compiler.lowering.int4 import compute_int4, has_int4
 from compiler.lowering.lanes import compute, map_leaves
 from compiler.lowering.operand import Operand, collapsed, dense, is_contiguous, over, start_of, static_strides
+from compiler.lowering.recipes import NotVector, legalise
 from compiler.lowering.runs import may_overlap
 from compiler.lowering.strip import Bits, lane_nodes, needs_scratch
 from isa_spec.dtypes import DType
@@ -46,7 +47,8 @@ def lower_map(b: Builder, stmt: Map) -> None:
     target = strided if strided and not stmt.packed else Bits(start_of(dst).address)
     one_instruction = (
         len(shape) == 1
-        and not (needs_scratch(value) or has_int4(target, value))
+        and not has_int4(target, value)
+        and _is_one_step(b, value)
         and all(start_of(v).is_aligned for v in (dst, *(x.view for x in leaves)))
     )
 
@@ -73,6 +75,16 @@ def lower_map(b: Builder, stmt: Map) -> None:
     if isinstance(target, Bits) and not start_of(dst).is_aligned:
         return _through_aligned_bits(b, shape, dst, value)
     compute(b, [b.maximum(extent, 0) for extent in shape], target, value)
+
+
+def _is_one_step(b: Builder, value: Expr) -> bool:
+    """Whether one vector instruction computes it. Anything else goes piece by piece, writing as it reads."""
+    try:
+        legal = legalise(value, b.arch)
+    except NotVector:
+        return False
+    operands = (item for item in lane_nodes(legal) if isinstance(item, Lanes) and item.spread not in _BITS)
+    return not needs_scratch(legal) and all(item.type.size in (2, 4) for item in operands)
 
 
 def _shape(b: Builder, dst: View, leaves: list[Lanes], broadcasts: bool) -> list[Expr]:

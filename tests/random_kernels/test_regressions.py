@@ -180,3 +180,17 @@ def test_logic_on_an_odd_number_of_mask_bytes_is_defined():
         T.reduce_max(t[0:2, :], t[2, :], dim=0)
 
     on_one_tile((3, 8), "float32", work)
+
+
+def test_overlapping_runs_that_take_several_steps():
+    on_one_tile((1, 256), "uint64", lambda t, n: T.tile.bitwise_lshift(t[0:1, 100:228], t[0:1, 0:128], 7))
+    on_one_tile((1, 6000), "int32", lambda t, n: T.tile.bitwise_xor(t[0, 8:5008], t[0, 0:5000], t[0, 8:5008]))
+
+
+def test_8_bit_arithmetic_among_wider_lanes_keeps_to_its_rows():
+    @T.prim_func
+    def main(n: T.int32, X: T.Tensor((32, 64), "int8"), Y: T.Tensor((32, 64), "int8")):
+        for i, j in T.Parallel(32, 64):
+            Y[i, j] = T.max(X[i, j], T.max(3, T.cast(i + n, "int8")))
+
+    check(main, {})
