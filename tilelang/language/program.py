@@ -62,7 +62,8 @@ def prim_func(func: Callable[..., Any] | None = None, private: bool = False, che
 
 
 def _read_kernel(source: Source, builder: Builder) -> Kernel:
-    params = _parameters(source, builder)
+    declared = _parameters(source, builder)
+    params = [param for param in declared.values() if param is not None]
     for param in params:
         builder.names.fresh(param.name)
     in_shapes = find((extent for param in params if isinstance(param, Buffer) for extent in param.shape), Var)
@@ -71,7 +72,7 @@ def _read_kernel(source: Source, builder: Builder) -> Kernel:
 
     arguments = {param.name: Tensor(param) if isinstance(param, Buffer) else Scalar(param) for param in params}
     with builder.block(Nest.FUNCTION) as body:
-        Evaluator(source, arguments, source.free_names).run()
+        Evaluator(source, dict.fromkeys(declared) | arguments, source.free_names).run()
     _check_outside_launches(tuple(body))
     _check_symbols(tuple(body), builder.variables)
 
@@ -94,15 +95,17 @@ def _completed(renamed: Mapping[Var, Var], addresses: Mapping[str, int], buffer:
     return replace(buffer, shape=substitute(buffer.shape, renamed), address=address, pinned=address is not None)
 
 
-def _parameters(source: Source, builder: Builder) -> list[Buffer | Var]:
+def _parameters(source: Source, builder: Builder) -> dict[str, Buffer | Var | None]:
+    """Each parameter by name. One that is annotated None is left out of the kernel."""
     signature = source.tree.args
     if signature.vararg or signature.kwarg or signature.kwonlyargs:
         raise CompileError("a prim_func takes only plain positional parameters")
-    params: list[Buffer | Var] = []
+    params: dict[str, Buffer | Var | None] = {}
     for argument in (*signature.posonlyargs, *signature.args):
         with builder.at(source.location(argument)):
-            scalars = {param.name: Scalar(param) for param in params if isinstance(param, Var)}
-            params.append(_parameter(argument.arg, _annotation(source, argument, scalars)))
+            scalars = {param.name: Scalar(param) for param in params.values() if isinstance(param, Var)}
+            annotation = _annotation(source, argument, scalars)
+            params[argument.arg] = None if annotation is None else _parameter(argument.arg, annotation)
     return params
 
 
