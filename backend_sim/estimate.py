@@ -183,4 +183,5 @@ def combined(parts: Sequence[Part], time: Callable[[LaunchTrace], Timing]) -> Ti
         pipes={pipe: min(busy(pipe) / sum(durations), 1) for timing in timings for pipe in timing.pipes},
         cores={kind: max(each.cores.get(kind, 0) for each in timings) for timing in timings for kind in timing.cores},
         instructions=round(total(lambda timing: timing.instructions)),
+        placement=timings[0].placement,
     )

@@ -11,6 +11,7 @@ from backend_sim.arguments import Arguments
 from backend_sim.call import Call, GiveUp
 from backend_sim.decode.executable import Executable, Mode, comes_from
 from backend_sim.decode.sites import Numbering
+from backend_sim.decode.slicing import ControlSlice
 from backend_sim.estimate import Estimate, combined
 from backend_sim.findings import Finding, KernelFault
 from backend_sim.native import native_enabled
@@ -49,6 +50,11 @@ class Simulator:
     @cached_property
     def _timing_model(self) -> TimingModel:
         return TimingModel(self.listing, self.platform)
+
+    @cached_property
+    def steering_tensors(self) -> frozenset[str]:
+        """Those that control flow or addresses read: all that the time of a run can depend on."""
+        return frozenset(region.name for region in ControlSlice(self._numbering, jumps_only=False).tensors)
 
     def run(
         self, tensors: Mapping[str, np.ndarray], scalars: Mapping[str, int | float], options: RunOptions = _DEFAULTS

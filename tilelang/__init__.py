@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from backend_sim import KernelFault as KernelFault
     from compiler.errors import CompileError as CompileError
     from tilelang.autotuner import autotune as autotune
+    from tilelang.runtime.bound import bound as bound
     from tilelang.runtime.jit import compile as compile
     from tilelang.runtime.jit import jit as jit
     from tilelang.runtime.jit import load as load
@@ -34,6 +35,7 @@ _EXPORTS = {
     "tilelang.log": ("set_log_level",),
     "tilelang.math": ("cdiv", "next_power_of_2"),
     "tilelang.profiler": ("Profiler",),
+    "tilelang.runtime.bound": ("bound",),
     "tilelang.runtime.jit": ("compile", "jit", "load"),
     "tilelang.runtime.kernel": ("JITKernel",),
     "tilelang.runtime.profile": ("Profile",),

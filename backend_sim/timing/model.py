@@ -56,7 +56,7 @@ class TimingModel:
             ends = [0]
             for launch in launches:
                 ends.append(self._run(chip, launch, ends[-1]))
-            return self._timing(chip, ends)
+            return self._timing(chip, ends, tensors)
 
     def _run(self, chip: Chip, launch: LaunchTrace, now: int) -> int:
         """Returns when the launch ends."""
@@ -94,7 +94,7 @@ class TimingModel:
             starts=np.cumsum([0, *map(len, trace.streams)]),
         )
 
-    def _timing(self, chip: Chip, ends: Sequence[int]) -> Timing:
+    def _timing(self, chip: Chip, ends: Sequence[int], placement: Mapping[str, tuple[int, int]]) -> Timing:
         busy, used = zeros(len(Core) * PIPES_PER_CORE), zeros(len(Core))
         engine.sum_busy(chip, busy, used)
         cycles, memory = ends[-1] / TICKS_PER_CYCLE, chip.memory
@@ -115,6 +115,7 @@ class TimingModel:
             },
             cores={str(core): used[kind] for core, kind in ran.items()},
             instructions=chip.events,
+            placement=placement,
         )
 
 

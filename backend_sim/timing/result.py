@@ -1,7 +1,7 @@
 """What the timing model reports."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class Timing:
     """How many cores of each kind ran."""
     instructions: int
     """Executed by all cores, leaving out scalar arithmetic, branches and scalar accesses to UB."""
+    placement: Mapping[str, tuple[int, int]] = field(default_factory=dict, compare=False, repr=False)
+    """Each tensor's address and size on the device."""
 
     @property
     def gm_bytes(self) -> int:

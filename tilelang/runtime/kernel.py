@@ -21,6 +21,7 @@ from tilelang.runtime.options import checked_run_options
 from tilelang.runtime.params import KernelParam
 from tilelang.runtime.profile import Profile
 from tilelang.runtime.signature import Binding, Signature
+from tilelang.runtime.subject import Subject
 from tilelang.utils.tensor import TensorSupplyType
 
 if TYPE_CHECKING:
@@ -65,7 +66,8 @@ class JITKernel:
     def profile(self, /, *args: Any, **keywords: Any) -> Profile:
         """Run the kernel, and return where its time went."""
         binding, _ = self.prepare(args, keywords)
-        return self.profile_of(self._checked_launch(binding))
+        subject = Subject.of(self, binding)
+        return self.profile_of(self._checked_launch(binding), subject=subject)
 
     def estimate(self, /, **sizes: Any) -> Profile:
         """Time the kernel without computing its values.
@@ -75,11 +77,12 @@ class JITKernel:
         with tensors.bypassing_torch_hooks():
             binding = self.signature.bind(sizes, Binding())
         result = self.simulator.estimate(binding.scalars, binding.memories, self.run_options)
-        return self.profile_of(Result((*binding.notes, *result.findings), result.timing), estimated=True)
+        result = Result((*binding.notes, *result.findings), result.timing)
+        return self.profile_of(result, estimated=True, subject=Subject.of(self, binding))
 
-    def profile_of(self, result: Result, estimated: bool = False) -> Profile:
+    def profile_of(self, result: Result, estimated: bool = False, subject: Subject | None = None) -> Profile:
         assert result.timing is not None
-        return Profile(self.name, self.platform, result.timing, result.findings, estimated)
+        return Profile(self.name, self.platform, result.timing, result.findings, estimated, subject)
 
     def with_options(self, *, checks: str | None = None, **options: Any) -> JITKernel:
         """The same listing, to be run in another way. The keywords are `checks` and the fields of `RunOptions`."""

@@ -1,6 +1,7 @@
 """Where a run's simulated time went."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from backend_sim import Finding
@@ -8,6 +9,8 @@ from isa_spec.platform import Platform
 
 if TYPE_CHECKING:
     from backend_sim.timing import Timing
+    from compiler.bound import Bound
+    from tilelang.runtime.subject import Subject
 
 FORMAT_VERSION = 1
 """Of `Profile.to_dict()`. It changes when a key goes or changes its meaning, not when one is added."""
@@ -22,6 +25,21 @@ class Profile:
     findings: tuple[Finding, ...]
     estimated: bool = False
     """No values were computed, and no hazards looked for."""
+    subject: "Subject | None" = field(default=None, compare=False)
+
+    @cached_property
+    def bound(self) -> "Bound | None":
+        """What the source asks of the cube, the vector units and HBM; None for a kernel loaded from a listing."""
+        from compiler.bound import bound_of
+
+        if self.subject is None or (source := self.subject.kernel.source) is None:
+            return None
+        return bound_of(source.kernel, self.platform, self.subject.scalars, self.subject.tensors, self.timing.placement)
+
+    @property
+    def bound_us(self) -> float | None:
+        """With a cold L2, no duration is below it."""
+        return self.bound.us if self.bound else None
 
     @property
     def duration_us(self) -> float:
@@ -48,6 +66,7 @@ class Profile:
             "platform": self.platform.name,
             "estimated": self.estimated,
             "duration_us": timing.duration_us,
+            "bound_us": self.bound_us,
             "cycles": timing.cycles,
             "launch_durations_us": list(timing.launch_durations_us),
             "instructions": timing.instructions,
