@@ -55,7 +55,8 @@ class Platform:
         """Units of an instruction's `Cost.work` that one core does in a cycle."""
         variants: list[str] = [destination] if destination else []
         if dtype is not None:
-            variants += [dtype, *(["int"] if dtype.is_int else []), f"{dtype.bits}bit"]
+            width = f"{dtype.bits}bit"
+            variants = [f"{destination}_{width}", *variants, dtype, *(["int"] if dtype.is_int else []), width]
         for key in (*(f"rate_{variant}" for variant in variants), "rate"):
             if constant := self.constants.get(f"{COST_PREFIX}{cost}.{key}"):
                 return constant.value

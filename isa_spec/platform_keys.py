@@ -64,11 +64,14 @@ KEYS: Mapping[str, Key] = {
     "core.cross_latency": _CYCLES,
     "gm.hbm_bandwidth": _BANDWIDTH,
     "gm.l2_bandwidth": _BANDWIDTH,
+    "gm.l2_write_cost": Key("reads", 1, 100),
     "gm.write_back_cost": Key("reads", 1, 100),
     "gm.hbm_latency": _CYCLES,
     "gm.hbm_loaded_delay": _CYCLES,
     "gm.misaligned_cost": _CYCLES,
     "gm.same_address": _CYCLES,
+    "gm.store_stall": Key("cycles", 0, 1),
+    "gm.line": _size(BLOCK, 4 * KB, power_of_two=True),
     "gm.sector": _size(BLOCK, 4 * KB, power_of_two=True),
     "gm.request": _size(BLOCK, 64 * KB, power_of_two=True),
     "gm.misaligned_request": _size(BLOCK, 64 * KB, power_of_two=True),
@@ -76,6 +79,11 @@ KEYS: Mapping[str, Key] = {
     "scalar_cache.size": _size(KB, MB, power_of_two=True),
     "scalar_cache.line": _size(8, KB, power_of_two=True),
     "scalar_cache.latency": _CYCLES,
+    "instruction_cache.cube": _size(KB, MB),
+    "instruction_cache.vector": _size(KB, MB),
+    "instruction_cache.line": _size(256, MB, power_of_two=True),
+    "instruction_cache.work": _size(4, KB),
+    "instruction_cache.latency": _CYCLES,
     "l1.read_write_clash": Key("cycles", 0, 1),
     "l1.read_loss": Key("cycles", 0, 1),
     "ub.groups": _count("groups", 1, 64, power_of_two=True),
@@ -87,13 +95,16 @@ KEYS: Mapping[str, Key] = {
 }
 
 COST_PREFIX = "cost."
+_WIDTHS = [f"{bits}bit" for bits in sorted({dtype.bits for dtype in DType})]
 RATE_VARIANTS = (
+    *(f"{memory}_{width}" for memory in (Memory.L0A, Memory.L0B) for width in _WIDTHS),
     *(dtype.value for dtype in DType),
     *(memory.value for memory in Memory),
     "int",
-    *(f"{bits}bit" for bits in sorted({dtype.bits for dtype in DType})),
+    *_WIDTHS,
 )
-"""`rate_VARIANT` replaces `rate` for one element type, one destination, the integers or one width."""
+"""`rate_VARIANT` replaces `rate` for one element type, one destination, the integers or one width,
+or for one width on its way to L0A or L0B."""
 
 
 def all_keys(units: Mapping[str, str]) -> dict[str, Key]:

@@ -1,6 +1,7 @@
 """Places blocks on cores, wave after wave."""
 
 from backend_sim.native import native
+from backend_sim.timing import instruction_cache
 from backend_sim.timing.actions import SCALAR
 from backend_sim.timing.arrays import clear
 from backend_sim.timing.chip import CORES_PER_AI_CORE, CUBE, VECTOR, Chip, CoreState, Team, wake
@@ -41,6 +42,7 @@ def begin_launch(chip: Chip, has_cube: bool, spread: bool, now: int) -> None:
         team.block = number
         for member in range(team.first, team.first + team.size):
             chip.cores[member].team = number
+            instruction_cache.load_program(chip.cores[member].code)
         _begin_block(chip, team, now)
 
 
@@ -84,6 +86,7 @@ def _begin_stream(core: CoreState, now: int) -> None:
     core.used = True
     core.running = True
     core.l1_reads.amount = 0
+    core.port.jammed_until = 0
     clear(core.l0c.full)
     clear(core.l0c.flipped_at)
     clear(core.flags)

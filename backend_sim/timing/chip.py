@@ -4,11 +4,12 @@ from backend_sim.native import I64, Record, zeros
 from backend_sim.timing.actions import FLAGS, MOST_COLUMNS, Action
 from backend_sim.timing.agenda import Agenda
 from backend_sim.timing.banks import Banks
-from backend_sim.timing.gm import GlobalMemory, Transfer
+from backend_sim.timing.gm import GlobalMemory, Port, Transfer
+from backend_sim.timing.instruction_cache import CodeFetches, InstructionCache
 from backend_sim.timing.l1 import L1Reads
 from backend_sim.timing.ticks import ticks_of
 from backend_sim.timing.unit_flag import FullBits
-from isa_spec.machine import CROSS_COUNTER_MAX, CROSS_IDS, Memory, Pipe
+from isa_spec.machine import CROSS_COUNTER_MAX, CROSS_IDS, Core, Memory, Pipe
 from isa_spec.platform import VECTOR_CORES_PER_CUBE, Platform
 from isa_spec.unit_flag import L0C_FRACTAL
 
@@ -24,6 +25,8 @@ class Program(Record):
 
     actions: tuple[Action, ...]
     """By instruction index plus one, so that the event that ends a stream has the first."""
+    addresses: I64
+    """Where each of those lies in the code."""
     columns: int
     constants: I64
     varying: I64
@@ -63,6 +66,8 @@ class CoreState(Record):
     """A bit for each pipe that may be able to go on. The core is on the chip's `woken` stack while any is set."""
     stacked: bool
     pipes: tuple[PipeState, ...]
+    port: Port
+    code: InstructionCache
     l1_reads: L1Reads
     l0c: FullBits
     flags: I64
@@ -139,10 +144,9 @@ class Chip(Record):
         self.l1_clash = ticks_of(platform, "l1.read_write_clash")
         self.l1_read_loss = ticks_of(platform, "l1.read_loss")
         self.cache_line = int(platform.value("scalar_cache.line"))
-        lines = int(platform.value("scalar_cache.size")) // self.cache_line
         count = platform.cube_cores * CORES_PER_AI_CORE
-        fractals = -(-platform.capacity[Memory.L0C] // L0C_FRACTAL)
-        self.cores = tuple(_core(number, self.ring_mask + 1, lines, fractals) for number in range(count))
+        fetches = {kind: CodeFetches() for kind in Core}
+        self.cores = tuple(_core(platform, number, self.ring_mask + 1, fetches) for number in range(count))
         self.teams = tuple(Team(rendezvous=_rendezvous()) for _ in range(platform.vector_cores))
         self.everyone = (_rendezvous(), _rendezvous())
         self.memory = GlobalMemory(platform)
@@ -152,21 +156,27 @@ class Chip(Record):
         self.values = zeros(MOST_COLUMNS)
 
 
-def _core(number: int, ring: int, cache_lines: int, l0c_fractals: int) -> CoreState:
+def _core(platform: Platform, number: int, ring: int, fetches: dict[Core, CodeFetches]) -> CoreState:
+    kind, port = Core.VECTOR if number % CORES_PER_AI_CORE else Core.CUBE, Port()
     pipes = range(number * PIPES_PER_CORE, (number + 1) * PIPES_PER_CORE)
     return CoreState(
         number=number,
-        kind=VECTOR if number % CORES_PER_AI_CORE else CUBE,
-        pipes=[PipeState(number=pipe, positions=zeros(ring), times=zeros(ring), transfer=Transfer()) for pipe in pipes],
+        kind=CUBE if kind is Core.CUBE else VECTOR,
+        pipes=[
+            PipeState(number=pipe, positions=zeros(ring), times=zeros(ring), transfer=Transfer(port=port))
+            for pipe in pipes
+        ],
+        port=port,
+        code=InstructionCache(platform, kind, fetches[kind]),
         l1_reads=L1Reads(),
-        l0c=FullBits(0 if number % CORES_PER_AI_CORE else l0c_fractals),
+        l0c=FullBits(-(-platform.capacity[Memory.L0C] // L0C_FRACTAL) if kind is Core.CUBE else 0),
         flags=zeros(FLAGS),
         flag_times=zeros(FLAGS),
         sent=zeros(CROSS_MODES * CROSS_IDS),
         raised=zeros(CROSS_IDS),
         taken=zeros(CROSS_IDS),
         raised_times=zeros(CROSS_IDS * SIGNALS_HELD),
-        cached_lines=zeros(cache_lines),
+        cached_lines=zeros(int(platform.value("scalar_cache.size") // platform.value("scalar_cache.line"))),
     )
 
 

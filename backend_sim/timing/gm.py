@@ -6,6 +6,7 @@ turn at L2 and at HBM, so their bandwidth is shared among the cores that are mov
 
 from backend_sim.native import I64, Record
 from backend_sim.native.intrinsics import popcount
+from backend_sim.timing import l2
 from backend_sim.timing.actions import (
     ADDRESS,
     AMOUNT,
@@ -19,15 +20,23 @@ from backend_sim.timing.actions import (
     Action,
 )
 from backend_sim.timing.hbm import Hbm, advance, at_present_load, fetch, write_back
-from backend_sim.timing.l2 import L2, PAGE_SECTORS, PAGE_SHIFT, evict, present, sector_mask, take_turn, use
-from backend_sim.timing.ticks import ticks, ticks_of
+from backend_sim.timing.l2 import L2, PAGE_SECTORS, PAGE_SHIFT, sector_mask
+from backend_sim.timing.ticks import TICKS_PER_CYCLE, ticks, ticks_of
 from isa_spec.machine import BLOCK
 from isa_spec.platform import Platform
+
+
+class Port(Record):
+    """A core's way to GM. It is jammed while a load has asked for more than HBM can take."""
+
+    jammed_from: int
+    jammed_until: int
 
 
 class Transfer(Record):
     """The transfer that a pipe is working on. Its bursts are rows, and its rows make planes."""
 
+    port: Port
     left: int
     """Bytes still to move: 0 if the pipe has no transfer."""
     run: int
@@ -54,6 +63,10 @@ class Transfer(Record):
     """When the next window can start."""
     arrival: int
     """When the windows served so far are through, latency aside."""
+    missed: int
+    """Sectors of the window in hand that L2 lacked."""
+    contended: int
+    """Those of them that HBM was already fetching for another request."""
 
 
 class GlobalMemory(Record):
@@ -66,6 +79,8 @@ class GlobalMemory(Record):
     misaligned_shift: int
     window: int
     l2_per_sector: int
+    l2_per_write: int
+    store_stall: int
     misaligned_cost: int
     same_address: int
     l2_free: int
@@ -76,7 +91,8 @@ class GlobalMemory(Record):
 
     def __init__(self, platform: Platform) -> None:
         sector = int(platform.value("gm.sector"))
-        self.l2 = L2(capacity=platform.l2_bytes // sector)
+        line = min(int(platform.value("gm.line")) // sector, PAGE_SECTORS)
+        self.l2 = L2(capacity=platform.l2_bytes // sector, line=line)
         self.hbm = Hbm(platform)
         self.sector_shift, self.request_shift, self.misaligned_shift = (
             int(platform.value(f"gm.{key}")).bit_length() - 1 for key in ("sector", "request", "misaligned_request")
@@ -84,6 +100,8 @@ class GlobalMemory(Record):
         self.window = int(platform.value("gm.window"))
         l2_bytes_per_cycle = platform.value("gm.l2_bandwidth") * 1e3 / platform.clock_mhz
         self.l2_per_sector = ticks(sector / l2_bytes_per_cycle) if self.l2.capacity else 0
+        self.l2_per_write = round(self.l2_per_sector * platform.value("gm.l2_write_cost"))
+        self.store_stall = ticks_of(platform, "gm.store_stall")
         self.misaligned_cost = ticks_of(platform, "gm.misaligned_cost")
         self.same_address = ticks_of(platform, "gm.same_address")
 
@@ -120,7 +138,7 @@ def begin(memory: GlobalMemory, transfer: Transfer, action: Action, values: I64,
     transfer.writes = action.writes
     transfer.fills_l1 = action.uses_l1
     transfer.updates = values[ATOMIC] != 0
-    transfer.bypasses = values[BYPASS] != 0
+    transfer.bypasses = values[BYPASS] != 0 or memory.l2.capacity == 0
     transfer.per_byte = (values[AMOUNT] * action.per_unit + transfer.left - 1) // transfer.left
     transfer.miss_per_byte = (values[AMOUNT] * action.miss_per_unit + transfer.left - 1) // transfer.left
     transfer.request = action.request
@@ -141,7 +159,8 @@ def serve_window(memory: GlobalMemory, transfer: Transfer) -> None:
     requests = 0
     misaligned = 0
     sectors = 0
-    fetched = 0
+    transfer.missed = 0
+    transfer.contended = 0
     page = -1  # bursts that fall in one page make one visit to it
     wanted = 0
     partial = 0
@@ -162,7 +181,7 @@ def serve_window(memory: GlobalMemory, transfer: Transfer) -> None:
         while sector <= last:
             if sector >> PAGE_SHIFT != page:
                 if page >= 0:
-                    fetched += _visit(memory, transfer, page, wanted, partial)
+                    _visit(memory, transfer, page, wanted, partial)
                 page = sector >> PAGE_SHIFT
                 wanted = 0
                 partial = 0
@@ -174,23 +193,43 @@ def serve_window(memory: GlobalMemory, transfer: Transfer) -> None:
             partial |= sector_mask(last, last)
         moved += end - start
         _step(transfer, end - burst)
-    fetched += _visit(memory, transfer, page, wanted, partial)
+    _visit(memory, transfer, page, wanted, partial)
     transfer.left -= moved
     if not transfer.writes:
         memory.read_sectors += sectors
-        memory.missed_sectors += fetched
-    write_back(memory.hbm, evict(memory.l2), transfer.now)
+        memory.missed_sectors += transfer.missed
+    write_back(memory.hbm, l2.evict(memory.l2), transfer.now)
 
-    # A core has only so much in flight, so the longer misses take, the less it can ask for.
-    hbm = memory.hbm
-    per_request = transfer.request + at_present_load(hbm, transfer.miss_request - transfer.request) * fetched // sectors
-    per_byte = transfer.per_byte + at_present_load(hbm, transfer.miss_per_byte - transfer.per_byte) * fetched // sectors
+    per_request = _with_misses(memory.hbm, transfer, transfer.request, transfer.miss_request, sectors)
+    per_byte = _with_misses(memory.hbm, transfer, transfer.per_byte, transfer.miss_per_byte, sectors)
     requesting = (requests + misaligned) * per_request + misaligned * memory.misaligned_cost
-    port_free = transfer.now + max(moved * per_byte, requesting)
-    memory.l2_free = max(memory.l2_free, transfer.now) + sectors * memory.l2_per_sector
-    transfer.now = max(port_free, memory.l2_free, memory.hbm.free if memory.hbm.free != hbm_before else 0)
-    waits_for_hbm = fetched > 0 and (transfer.updates or not transfer.writes)
+    port_free = transfer.now + _held_up(memory, transfer) + max(moved * per_byte, requesting)
+    per_sector = memory.l2_per_write if transfer.writes else memory.l2_per_sector
+    memory.l2_free = max(memory.l2_free, transfer.now) + sectors * per_sector
+    hbm_free = memory.hbm.free if memory.hbm.free != hbm_before else 0
+    if hbm_free > port_free and not transfer.writes:
+        transfer.port.jammed_from = transfer.now + moved * transfer.per_byte
+        transfer.port.jammed_until = hbm_free
+    transfer.now = max(port_free, memory.l2_free, hbm_free)
+    waits_for_hbm = transfer.missed > 0 and (transfer.updates or not transfer.writes)
     transfer.arrival = max(transfer.arrival, transfer.now + (memory.hbm.latency if waits_for_hbm else 0))
+
+
+def _with_misses(hbm: Hbm, transfer: Transfer, on_hit: int, on_miss: int, sectors: int) -> int:
+    """A core has only so much in flight, so the longer misses take, the less it can ask for.
+
+    Fetches of the same sectors queue at one channel, which is then fully busy however idle the others are.
+    """
+    alone = at_present_load(hbm, on_miss - on_hit) * (transfer.missed - transfer.contended)
+    return on_hit + (alone + (on_miss - on_hit) * transfer.contended) // sectors
+
+
+def _held_up(memory: GlobalMemory, transfer: Transfer) -> int:
+    """How long a store waits behind the loads of its own core."""
+    port = transfer.port
+    if transfer.writes and port.jammed_from <= transfer.now < port.jammed_until:
+        return (port.jammed_until - transfer.now) // TICKS_PER_CYCLE * memory.store_stall
+    return 0
 
 
 def _pieces(start: int, end: int, shift: int) -> int:
@@ -207,20 +246,25 @@ def _step(transfer: Transfer, offset: int) -> None:
             transfer.plane_address += transfer.plane_stride
 
 
-def _visit(memory: GlobalMemory, transfer: Transfer, page: int, wanted: int, partial: int) -> int:
-    """Use sectors of one page, and return how many come from HBM. One that is wholly overwritten does not."""
-    kept = wanted & present(memory.l2, page) if transfer.bypasses else wanted
-    absent = wanted & ~kept
-    if transfer.writes:
-        write_back(memory.hbm, popcount(absent), transfer.now)
-    if kept != 0:
-        absent |= use(memory.l2, page, kept, kept if transfer.writes else 0)
+def _visit(memory: GlobalMemory, transfer: Transfer, page: int, wanted: int, partial: int) -> None:
+    """Use sectors of one page. One that is wholly overwritten does not come from HBM."""
+    cache, now = memory.l2, transfer.now
+    absent = wanted & ~l2.present(cache, page)
     needs_data = transfer.updates or not transfer.writes
-    fetched = popcount(absent if needs_data else absent & partial)
-    ready = transfer.now
-    if fetched > 0:
-        filled = fetch(memory.hbm, fetched, transfer.now)
-        if needs_data:
-            ready = filled
-    transfer.arrival = max(transfer.arrival, take_turn(memory.l2, page, wanted, ready, memory.same_address))
-    return fetched
+    missed = absent if needs_data else absent & partial
+    fetched = missed
+    if transfer.bypasses:
+        if transfer.writes:
+            write_back(memory.hbm, popcount(absent), now)
+        if wanted != absent:
+            l2.use(cache, page, wanted & ~absent, wanted & ~absent if transfer.writes else 0)
+    elif transfer.writes:
+        l2.use(cache, page, wanted, wanted)
+    else:
+        fetched = l2.use(cache, page, wanted | (l2.whole_lines(cache, missed) if missed != 0 else 0), 0)
+    if fetched != 0:
+        transfer.missed += popcount(missed)
+        transfer.contended += popcount(missed & l2.coming(cache, page, now))
+        l2.expect(cache, page, fetched, now, fetch(memory.hbm, popcount(fetched), now))
+    ready = l2.arrives(cache, page, wanted, now) if needs_data else now
+    transfer.arrival = max(transfer.arrival, l2.take_turn(cache, page, wanted, ready, memory.same_address))

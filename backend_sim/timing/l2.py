@@ -12,13 +12,16 @@ PAGE_SHIFT = 5
 PAGE_SECTORS = 1 << PAGE_SHIFT
 _GENERATIONS_HELD = 1024
 """How many generations make a full cache, and so how finely its capacity is kept."""
-_GENERATION, _VALID, _DIRTY, _LAST_USED, _FREE_AT = range(5)
-_PAGE_WORDS = 5
+_GENERATION, _VALID, _DIRTY, _LAST_USED, _FREE_AT, _COMING, _COMING_AT = range(7)
+_PAGE_WORDS = 7
+_WHOLE_PAGE = (1 << PAGE_SECTORS) - 1
 
 
 class L2(Record):
     capacity: int
     """In sectors, like every count here."""
+    line: int
+    """A power of two, up to a page."""
     resident: int
     oldest: int
     newest: int
@@ -41,6 +44,16 @@ def needs_room(l2: L2) -> bool:
 def sector_mask(first: int, last: int) -> int:
     """The sectors from `first` to `last` that lie in the page of `first`."""
     return ((2 << (min(last, first | (PAGE_SECTORS - 1)) - first)) - 1) << (first & (PAGE_SECTORS - 1))
+
+
+def whole_lines(l2: L2, sectors: int) -> int:
+    """All sectors of the lines in which these lie."""
+    step = 1
+    while step < l2.line:
+        sectors |= sectors >> step
+        step *= 2
+    one_line = (1 << step) - 1
+    return (sectors & _WHOLE_PAGE // one_line) * one_line
 
 
 def present(l2: L2, page: int) -> int:
@@ -72,6 +85,23 @@ def use(l2: L2, page: int, sectors: int, written: int) -> int:
         l2.dirty[l2.newest] += popcount(dirty)
     l2.resident += popcount(absent)
     return absent
+
+
+def coming(l2: L2, page: int, now: int) -> int:
+    """The sectors of a page that are on their way from HBM."""
+    at = page * _PAGE_WORDS
+    return l2.pages[at + _COMING] if l2.pages[at + _COMING_AT] > now else 0
+
+
+def expect(l2: L2, page: int, sectors: int, now: int, arrival: int) -> None:
+    at = page * _PAGE_WORDS
+    l2.pages[at + _COMING] = coming(l2, page, now) | sectors
+    l2.pages[at + _COMING_AT] = max(l2.pages[at + _COMING_AT], arrival)
+
+
+def arrives(l2: L2, page: int, sectors: int, now: int) -> int:
+    """When resident sectors have their data."""
+    return l2.pages[page * _PAGE_WORDS + _COMING_AT] if coming(l2, page, now) & sectors != 0 else now
 
 
 def take_turn(l2: L2, page: int, sectors: int, ready: int, duration: int) -> int:

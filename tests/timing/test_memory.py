@@ -230,3 +230,30 @@ def test_a_miss_costs_a_core_less_while_hbm_is_idle(timed):
     assert timed(bursts, changes=chip.format(0)).cycles == 32 * 8 + 50 + 100
     # An idle miss now takes a quarter as long as a busy one, so a request costs 4 + (8 - 4) / 4.
     assert timed(bursts, changes=chip.format(150)).cycles == 32 * 5 + 50 + 100
+
+
+def test_a_read_that_misses_brings_its_whole_line_unless_it_bypasses(timed):
+    load = "copy_gm_ub.f16 ub[0], X[{}], bursts=8, bytes=128, src_gap=896, l2_bypass={}"
+    for bypass, fetched, hit_rate in ((0, 8 * 512, 0.5), (1, 2 * 8 * 128, 0)):
+        timing = timed(f"{load.format(256, bypass)} | {load.format(0, bypass)}", changes="gm.line = '512 B'")
+        assert (timing.hbm_bytes, timing.l2_hit_rate) == (fetched, hit_rate)
+
+
+def test_cores_that_fetch_the_same_sectors_find_hbm_busy(timed):
+    load = "mul r0, block_idx, {} | copy_gm_ub.f16 ub[0], X[r0], bursts=32, bytes=128, src_gap=384, l2_bypass=1"
+    chip = "gm.hbm_bandwidth = '4096 GB/s'\ngm.l2_bandwidth = '4096 GB/s'\ngm.hbm_loaded_delay = 150"
+    assert timed(load.format(65536), blocks=2, changes=chip).cycles == 1 + 32 * 5 + 150
+    assert timed(load.format(0), blocks=2, changes=chip).cycles == 1 + 32 * 8 + 150
+
+
+def test_l2_can_take_writes_more_slowly_than_it_serves_reads(timed):
+    store = "shl r0, block_idx, 16 | copy_ub_gm.f16 Z[r0], ub[0], bytes=65536"
+    assert timed(store, blocks=8, changes="gm.l2_write_cost = 1.5").cycles == 1 + 8 * 256 * 1.5 + 100
+
+
+@pytest.mark.parametrize(("bandwidth", "held_up"), [(4, 1024 - 100), (128, 0)])
+def test_a_store_waits_behind_a_load_that_hbm_holds_up(timed, bandwidth, held_up):
+    """At 4 B a cycle the load takes 1024 cycles, and the store starts after 100."""
+    code = f"copy_gm_ub.f16 ub[0], X[0], bytes=4096 | {'mov r0, 0 | ' * 100} copy_ub_gm.f16 Z[0], ub[4096], bytes=4096"
+    timing = timed(code, changes=f"gm.hbm_bandwidth = '{bandwidth} GB/s'\ngm.store_stall = 1")
+    assert timing.pipes["vector.mte3"] * timing.duration_us * 1000 == pytest.approx(held_up + 64 + 100)
