@@ -5,7 +5,7 @@ waves of blocks; if even one wave is too long, it is the start of each block of 
 only if it has the launch's mix of instructions, and the rest goes at the pace that its second half kept.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,6 +18,7 @@ from backend_sim.findings import Finding, FindingKind
 from backend_sim.grid import Grid, HostCore, Plan
 from backend_sim.options import RunOptions
 from backend_sim.timing import Timing
+from backend_sim.timing.result import LaunchTiming
 from backend_sim.trace import LaunchTrace
 from isa_spec.listing import Launch
 from isa_spec.machine import Memory
@@ -42,6 +43,8 @@ class Part:
     """How many times the busiest core has yet to do what it did in the sample after the lead."""
     work_steps: float = 0
     """The same for all cores together."""
+    blocks: int = 0
+    """Of the whole launch, if this is a sample."""
 
 
 class Estimate:
@@ -95,7 +98,8 @@ class Estimate:
         sampled = _work_by_core(sample)
         by_block = [each.sum(0) for each in (work, sampled, _work_by_core(lead))]
         time_steps = _steps_left(*(_by_core(each, plan.capacity).max() for each in by_block))
-        part = Part(sample.trace(), lead.trace(), time_steps, _steps_left(*(each.sum() for each in by_block)))
+        work_steps = _steps_left(*(each.sum() for each in by_block))
+        part = Part(sample.trace(), lead.trace(), time_steps, work_steps, plan.blocks)
         message = f"a launch of {work.sum():,} instructions was timed from a sample of {sampled.sum():,}"
         self.findings.append(Finding.of(FindingKind.SAMPLED, message, launch.origin))
         return part
@@ -183,5 +187,16 @@ def combined(parts: Sequence[Part], time: Callable[[LaunchTrace], Timing]) -> Ti
         pipes={pipe: min(busy(pipe) / sum(durations), 1) for timing in timings for pipe in timing.pipes},
         cores={kind: max(each.cores.get(kind, 0) for each in timings) for timing in timings for kind in timing.cores},
         instructions=round(total(lambda timing: timing.instructions)),
+        launches=tuple(map(_whole_launch, parts, timings, leads, durations)),
         placement=timings[0].placement,
     )
+
+
+def _whole_launch(part: Part, sample: Timing, lead: Timing, duration_us: float) -> LaunchTiming:
+    (own,), (first,) = sample.launches, lead.launches
+
+    def carried_on(sizes: Mapping[str, int], at_first: Mapping[str, int]) -> dict[str, int]:
+        return {name: round(size + (size - at_first.get(name, 0)) * part.work_steps) for name, size in sizes.items()}
+
+    read, written = carried_on(own.read_bytes, first.read_bytes), carried_on(own.written_bytes, first.written_bytes)
+    return LaunchTiming(duration_us, part.blocks or own.blocks, read, written, own.pipes)

@@ -7,6 +7,7 @@ from backend_sim.timing.banks import Banks
 from backend_sim.timing.gm import GlobalMemory, Port, Transfer
 from backend_sim.timing.instruction_cache import CodeFetches, InstructionCache
 from backend_sim.timing.l1 import L1Reads
+from backend_sim.timing.log import Log
 from backend_sim.timing.ticks import ticks_of
 from backend_sim.timing.unit_flag import FullBits
 from isa_spec.machine import CROSS_COUNTER_MAX, CROSS_IDS, Core, Memory, Pipe
@@ -125,6 +126,11 @@ class Chip(Record):
     values: I64
     """Scratch: the columns of the event in hand."""
     events: int
+    scalar_cycle: int
+    """In ticks. A replay may shorten it."""
+    moved: I64
+    """By tensor: the bytes read from it in this launch, and the bytes written."""
+    log: Log
 
     programs: tuple[Program, ...]
     """Of the current launch, like the fields below; by kind of core."""
@@ -154,6 +160,7 @@ class Chip(Record):
         self.agenda = Agenda(times=zeros(count * PIPES_PER_CORE), pipes=zeros(count * PIPES_PER_CORE))
         self.woken = zeros(count)
         self.values = zeros(MOST_COLUMNS)
+        self.log = Log(latest=zeros(count * PIPES_PER_CORE))
 
 
 def _core(platform: Platform, number: int, ring: int, fetches: dict[Core, CodeFetches]) -> CoreState:

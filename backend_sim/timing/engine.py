@@ -8,7 +8,7 @@ When nothing else can move, the earliest transfer window is served, and whatever
 from backend_sim import handshakes
 from backend_sim.native import I64, native
 from backend_sim.native.intrinsics import clz, popcount
-from backend_sim.timing import agenda, banks, blocks, cross_core, gm, l1, l2, unit_flag
+from backend_sim.timing import agenda, banks, blocks, cross_core, gm, l1, l2, log, unit_flag
 from backend_sim.timing.actions import (
     ADDRESS,
     AMOUNT,
@@ -27,7 +27,7 @@ from backend_sim.timing.chip import PIPES_PER_CORE, Chip, CoreState, PipeState, 
 from backend_sim.timing.ticks import TICKS_PER_CYCLE
 
 _BLOCKED = -1
-_EVENT_HEADER = 2
+EVENT_HEADER = 2
 
 
 @native
@@ -73,9 +73,12 @@ def _serve(chip: Chip, number: int) -> None:
     if transfer.left > 0:
         agenda.add(chip.agenda, transfer.now, number)
         return
+    busy = pipe.busy
     _occupy(pipe, transfer.started, transfer.now, transfer.arrival + transfer.latency)
     if index == SCALAR:
         pipe.free = pipe.done
+    if len(chip.log.rows) > 0:
+        log.settle(chip.log, number, pipe.free, pipe.done, pipe.busy - busy)
     wake(chip, core, index)
     wake(chip, core, SCALAR)
 
@@ -105,7 +108,7 @@ def _issue(chip: Chip, core: CoreState, program: Program) -> None:
         pipe = core.pipes[index]
         if pipe.tail - pipe.head == chip.queue_depth:
             return
-        elapsed = program.events[core.position + 1] * TICKS_PER_CYCLE
+        elapsed = program.events[core.position + 1] * chip.scalar_cycle
         scalar.busy += elapsed
         scalar.free += elapsed
         if pipe.tail >= chip.queue_depth:
@@ -117,7 +120,7 @@ def _issue(chip: Chip, core: CoreState, program: Program) -> None:
             core.woken |= 1 << index
         if instruction >= 0:
             chip.events += 1
-            core.position += _EVENT_HEADER + popcount(program.varying[instruction])
+            core.position += EVENT_HEADER + popcount(program.varying[instruction])
 
 
 def _is_idle(pipe: PipeState) -> bool:
@@ -131,10 +134,14 @@ def _drain(chip: Chip, core: CoreState, program: Program, pipe: PipeState) -> No
         position = pipe.positions[slot]
         action = program.actions[program.events[position] + 1]
         _decode(program, position, action.columns, chip.values)
-        started = _start(chip, core, pipe, action, max(pipe.free, pipe.times[slot]))
+        headed, busy = max(pipe.free, pipe.times[slot]), pipe.busy
+        started = _start(chip, core, pipe, action, headed)
         if started == _BLOCKED:
             return
         pipe.free = max(pipe.free, started)
+        if len(chip.log.rows) > 0:
+            log.add(chip.log, pipe.number, position, pipe.times[slot], headed, started)
+            log.settle(chip.log, pipe.number, pipe.free, pipe.done, pipe.busy - busy)
         pipe.times[slot] = started
         pipe.head += 1
         if action.pipe != SCALAR:
@@ -143,7 +150,7 @@ def _drain(chip: Chip, core: CoreState, program: Program, pipe: PipeState) -> No
 
 def _decode(program: Program, position: int, columns: int, values: I64) -> None:
     instruction = program.events[position]
-    position += _EVENT_HEADER
+    position += EVENT_HEADER
     for column in range(columns):
         if program.varying[instruction] >> column & 1 != 0:
             values[column] = program.events[position]
@@ -170,10 +177,10 @@ def _start(chip: Chip, core: CoreState, pipe: PipeState, action: Action, now: in
                 pipe, action, now, max(values[AMOUNT] * action.per_unit, banks.access_time(chip.banks, action, values))
             )
         case Step.TRANSFER:
-            if gm.count_bytes(chip.memory, action, values) > 0:
+            if _count_bytes(chip, action) > 0:
                 _begin_transfer(chip, pipe, action, now)
         case Step.ELEMENT:
-            gm.count_bytes(chip.memory, action, values)
+            _count_bytes(chip, action)
             _access_element(chip, core, pipe, action, now)
         case Step.FLUSH_CACHE:
             blocks.flush_cache(core)
@@ -211,7 +218,7 @@ def _start_in_turn(chip: Chip, core: CoreState, pipe: PipeState, action: Action,
     start = max(now + action.overhead, unit_flag.earliest_start(bits, values, at, duration))
     leaves = max(now, unit_flag.last_flip(bits, values, at))  # no sooner, or the scalar unit would resume in the past
     if action.step == Step.TRANSFER:
-        unit_flag.begin_draining(bits, values, at, gm.count_bytes(chip.memory, action, values))
+        unit_flag.begin_draining(bits, values, at, _count_bytes(chip, action))
         gm.begin(chip.memory, pipe.transfer, action, values, now)
         pipe.transfer.now = start  # the stall counts as busy, as in the vendor's profile
         agenda.add(chip.agenda, start, pipe.number)
@@ -221,6 +228,12 @@ def _start_in_turn(chip: Chip, core: CoreState, pipe: PipeState, action: Action,
         unit_flag.flip(bits, values, at, 0, count, first_done, first_done + duration)
         core.woken |= 1 << MATRIX | 1 << FIXPIPE
     return leaves
+
+
+def _count_bytes(chip: Chip, action: Action) -> int:
+    size = gm.count_bytes(chip.memory, action, chip.values)
+    chip.moved[2 * action.tensor + action.writes] += size
+    return size
 
 
 def _is_filling_l1(transfer: gm.Transfer, now: int) -> bool:

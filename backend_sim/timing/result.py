@@ -5,6 +5,17 @@ from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
+class LaunchTiming:
+    duration_us: float
+    blocks: int
+    read_bytes: Mapping[str, int]
+    """By tensor, for those that it reads."""
+    written_bytes: Mapping[str, int]
+    pipes: Mapping[str, float]
+    """As in `Timing`, over this launch and the cores that it uses."""
+
+
+@dataclass(frozen=True)
 class Timing:
     duration_us: float
     """From the dispatch of the first launch to the end of the last."""
@@ -23,6 +34,7 @@ class Timing:
     """How many cores of each kind ran."""
     instructions: int
     """Executed by all cores, leaving out scalar arithmetic, branches and scalar accesses to UB."""
+    launches: tuple[LaunchTiming, ...] = ()
     placement: Mapping[str, tuple[int, int]] = field(default_factory=dict, compare=False, repr=False)
     """Each tensor's address and size on the device."""
 

@@ -107,7 +107,7 @@ def _union(products: Sequence[Sequence[_Boxes]], rank: int) -> int:
         raise Unknown
     covered = np.zeros([len(each) for each in edges], bool)
     for product in products:
-        covered |= reduce(np.logical_and, (_cells(boxes, edges) for boxes in product), np.True_)
+        covered |= reduce(np.logical_and, (_cells(boxes, edges) for boxes in product), np.ones((), bool))
     volume = covered.astype(float)
     for each in reversed(edges):
         volume = volume @ np.diff(each, append=each[-1])
@@ -123,7 +123,8 @@ def _cells(boxes: _Boxes, edges: Sequence[np.ndarray]) -> np.ndarray:
     ]
     for corner in itertools.product((0, 1), repeat=len(sides)):
         place = {dim: side[end] for dim, side, end in zip(boxes.dims, sides, corner, strict=True)}
-        np.add.at(marks, tuple(place.get(dim, 0) for dim in range(len(edges))), (-1) ** sum(corner))
+        cells = np.ravel_multi_index([place.get(dim, 0) for dim in range(len(edges))], marks.shape)
+        np.add.at(marks.reshape(-1), cells, (-1) ** sum(corner))
     for dim in boxes.dims:
         marks = marks.cumsum(dim)
     return marks > 0

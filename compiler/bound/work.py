@@ -233,7 +233,8 @@ class _Counter:
             self._multiply(op, place)
 
     def _multiply(self, op: Op, place: _Place) -> None:
-        *batch, m, n = (ONE, ONE, *op["c"].extents)
+        result: View = op["c"]
+        *batch, m, n = (ONE, ONE, *result.extents)
         (a_rows, k), (_, b_cols) = (self._real(op[name], op.flag(f"transpose_{name}"), place) for name in "ab")
         domain = place.domain
         if place.vector_core is not None:
