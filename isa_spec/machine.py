@@ -56,6 +56,9 @@ class Memory(StrEnum):
     L0A = "l0a"
     L0B = "l0b"
     L0C = "l0c"
+    BT = "bt"
+    FP = "fp"
+    SPARSE = "sparse"
 
     @property
     def core(self) -> Core | None:
@@ -67,7 +70,8 @@ class Memory(StrEnum):
     @property
     def alignment(self) -> int:
         """The start alignment, in bytes, that suits every instruction on this memory."""
-        return {Memory.UB: BLOCK, Memory.L1: BLOCK, Memory.L0C: 2 * FRACTAL}.get(self, FRACTAL)
+        tables = {Memory.BT: 2 * BLOCK, Memory.FP: 2 * BLOCK, Memory.SPARSE: FRACTAL // 4}
+        return {Memory.UB: BLOCK, Memory.L1: BLOCK, Memory.L0C: 2 * FRACTAL, **tables}.get(self, FRACTAL)
 
 
 PIPES = {

@@ -1,5 +1,7 @@
 """The kernel of `mmad`: unpack the fractals into panels, and multiply those into L0C."""
 
+from collections.abc import Callable
+
 from backend_sim.kernels.code import FLOAT, INT32, Value
 from backend_sim.kernels.elements import decode, load_bits, split, transpose
 from backend_sim.kernels.frame import Frame, kernel
@@ -15,13 +17,15 @@ _ROW_BYTES = 4 * PANEL
 
 
 @kernel("mmad")
-def mmad(frame: Frame) -> None:
+def mmad(frame: Frame, start: Callable[[], None] = lambda: None) -> None:
+    """`start` may write to c, once the kernel can no longer decline."""
     code, o = frame.code, frame.o
     c0 = BLOCK // o.dtype.size
     row_panels, column_panels, fractals = ceil_div(o.m, PANEL), ceil_div(o.n, PANEL), ceil_div(o.k, c0)
     panel_bytes = fractals * c0 * PANEL_STEP
     right = frame.scratch((1 + row_panels) * panel_bytes)
     left = right + panel_bytes
+    start()
 
     lone_row = code.local(FRACTAL)
     code.clear(lone_row, FRACTAL)

@@ -36,6 +36,8 @@ def pipe_of(stmt: Stmt) -> Pipe:
     """The pipe that does a simple statement's work."""
     if isinstance(stmt, Instr):
         return stmt.opcode.pipe_of(stmt.form)
+    if isinstance(stmt, Op) and stmt.operation.pipe:
+        return stmt.operation.pipe(stmt)
     if isinstance(stmt, Op) and stmt.operation is COPY:
         src, dst = stmt["src"].buffer.memory, stmt["dst"].buffer.memory
         return _COPY_PIPES.get(src, Pipe.V if dst is Memory.UB else Pipe.MTE3)

@@ -4,6 +4,7 @@ from compiler.ir.arithmetic import all_of
 from compiler.ir.build import FALSE, ONE, ZERO, call, constant
 from compiler.ir.nodes import Expr, Layout, Op
 from compiler.lowering.builder import Builder, lowers
+from compiler.lowering.convolution import address_of
 from compiler.lowering.fractals import block_elements, corner, fractal_address, matrix_extents, with_corner
 from compiler.operations.matrix import MMA
 from isa_spec.dtypes import DType
@@ -16,7 +17,7 @@ _LONGEST = 4064  # whole fractals, within the 4095 of a field
 
 @lowers(MMA)
 def lower_mma(b: Builder, op: Op) -> None:
-    left, right, result = op["a"], op["b"], op["c"]
+    left, right, result, bias = op["a"], op["b"], op["c"], op.args.get("bias")
     (m, n), k, c0 = matrix_extents(result), matrix_extents(left)[1], block_elements(left.buffer)
 
     def packed(extent: Expr, step: int, stored: int, unit: int) -> bool:
@@ -43,10 +44,11 @@ def lower_mma(b: Builder, op: Op) -> None:
             for depth, length in b.chunks(k, k_step):
                 is_last = b.compare("ge", depth + length, k)
                 b.instr(
-                    f"mmad.{left.buffer.dtype}",
+                    f"{'mmad_bias' if bias else 'mmad'}.{left.buffer.dtype}",
                     fractal_address(b, result.buffer, with_corner(result.origin, row, col), True),
                     fractal_address(b, left.buffer, with_corner(left.origin, row, depth), True),
                     fractal_address(b, right.buffer, with_corner(right.origin, depth, col), True),
+                    *([address_of(bias, col)] if bias else []),
                     m=rows,
                     n=cols,
                     k=length,

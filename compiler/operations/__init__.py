@@ -1,6 +1,18 @@
 """Tile operations: what each takes, touches and means. `compiler.lowering` turns them into instructions."""
 
-from compiler.operations import copy, lifetime, matrix, printing, rearrange, reduce, sorting, strided, sync
+from compiler.operations import convolution, copy, lifetime, matrix, printing, rearrange, reduce, sorting, strided, sync
 from compiler.operations.record import OPERATIONS
 
-__all__ = ["OPERATIONS", "copy", "lifetime", "matrix", "printing", "rearrange", "reduce", "sorting", "strided", "sync"]
+__all__ = [
+    "OPERATIONS",
+    "convolution",
+    "copy",
+    "lifetime",
+    "matrix",
+    "printing",
+    "rearrange",
+    "reduce",
+    "sorting",
+    "strided",
+    "sync",
+]

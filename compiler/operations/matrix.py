@@ -32,10 +32,11 @@ def GEMM(core: CoreState, op: Op) -> None:
     _multiply(core, op)
 
 
-@operation("mma", a=Use.READ, b=Use.READ, c=Use.UPDATE, narrow_use=_accumulator_use)
+@operation("mma", a=Use.READ, b=Use.READ, bias=Use.READ, c=Use.UPDATE, narrow_use=_accumulator_use)
 def MMA(core: CoreState, op: Op) -> None:
     """L0A (M, K) times L0B (K, N) into L0C (M, N), with `init` as for `gemm`.
 
+    bias: a row of BT, which `init` puts in every row of c in place of zeros.
     unit_flag: the mode of the mmad's unit flag, an integer expression. It only orders.
     """
     _multiply(core, op)
@@ -50,6 +51,8 @@ def _multiply(core: CoreState, op: Op) -> None:
     total = (a @ b).reshape(c.extents)
     if not ("init" in op.args and core.scalar(op["init"])):
         total += core.read(c).astype(np.float64)
+    elif "bias" in op.args:
+        total += core.read_flat(op["bias"], n)
     core.write(c, total.astype(np.float32 if c.buffer.dtype.is_float else np.int64))
 
 

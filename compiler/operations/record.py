@@ -9,7 +9,7 @@ from compiler.ir.build import expr
 from compiler.ir.nodes import Op, View
 from isa_spec.footprint import Use
 from isa_spec.listing import Location
-from isa_spec.machine import Core
+from isa_spec.machine import Core, Pipe
 
 OPERATIONS: dict[str, "Operation"] = {}
 """Every operation by name. Import it from `compiler.operations`, which fills it."""
@@ -27,6 +27,8 @@ class Operation:
     """The kind of core that runs it, where its views do not say."""
     narrow_use: Callable[[Op, str], Use | None]
     """A view's use in one call, where constant arguments make it less than `views` says."""
+    pipe: Callable[[Op], Pipe] | None = None
+    """The pipe that does its work, where its views do not say."""
 
     def __repr__(self) -> str:
         return self.name
@@ -52,12 +54,13 @@ def operation(
     *,
     core: Core | None = None,
     narrow_use: Callable[[Op, str], Use | None] = lambda op, name: None,
+    pipe: Callable[[Op], Pipe] | None = None,
     **views: Use,
 ) -> Callable[[Callable[[Any, Op], None]], Operation]:
     """Register the decorated function as an operation's meaning; its docstring says what the arguments are."""
 
     def register(meaning: Callable[[Any, Op], None]) -> Operation:
-        OPERATIONS[name] = Operation(name, inspect.getdoc(meaning) or "", meaning, views, core, narrow_use)
+        OPERATIONS[name] = Operation(name, inspect.getdoc(meaning) or "", meaning, views, core, narrow_use, pipe)
         return OPERATIONS[name]
 
     return register

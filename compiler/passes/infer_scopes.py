@@ -110,7 +110,7 @@ def check_elements(stmt: Stmt) -> None:
             buffer = (item.view if isinstance(item, Lanes) else item.dst).buffer
             if buffer.memory is not UB:
                 raise CompileError(f"vector operations work in UB, not on {describe(buffer)}", stmt.loc)
-    if isinstance(stmt, Op) and stmt.operation not in (COPY, GEMM, MMA):
+    if isinstance(stmt, Op) and stmt.operation not in (COPY, GEMM, MMA) and not stmt.operation.pipe:
         for view, _ in stmt.operation.uses(stmt):
             if view.buffer.memory is not UB and not stmt.flag("any_memory"):
                 raise CompileError(f"{stmt.operation.name} works in UB, not on {describe(view.buffer)}", stmt.loc)

@@ -37,12 +37,12 @@ def repeats_other_cases(mnemonic, form):
 
 
 def native_forms():
-    """Each form once, on the first architecture that has it; mmad alone differs between them."""
+    """Each form once, on the first architecture that has it; only those that use L0A differ between them."""
     cases = {}
     for mnemonic, kernel in KERNELS.items():
         for arch, forms in OPCODES[mnemonic].forms.items():
             for form in forms:
-                name = spell_mnemonic(OPCODES[mnemonic], form) + (f"-{arch}" if mnemonic == "mmad" else "")
+                name = spell_mnemonic(OPCODES[mnemonic], form) + (f"-{arch}" if mnemonic in ("mmad", "img2col") else "")
                 if kernel.covers(*form) and not repeats_other_cases(mnemonic, form):
                     cases.setdefault(name, pytest.param(OPCODES[mnemonic], form, arch, id=name))
     return cases.values()
@@ -92,6 +92,8 @@ def random_fields(rng, opcode, form):
         elif kind is Kind.INT and (operand.default is None or rng.random() > tendency_to_default):
             most = MOST.get(operand.name, 20 if operand.name.endswith("_rep") else 4)
             fields[operand.name] = int(rng.integers(operand.limits[0], min(operand.limits[1], most) + 1))
+    if "dst_stride" in fields and "m" in fields:  # mostly wide enough for the rows
+        fields["dst_stride"] += fields["m"] - 2 * (fields["m"] > 2)
     return fields
 
 
@@ -107,13 +109,15 @@ def lay_out(rng, run):
     dtype, regions, start = getattr(o, "dtype", DType.U8), {}, GUARD
     for footprint in run.footprints:
         held = footprint.dtype if isinstance(footprint, Lanes) else dtype
-        if run.opcode.mnemonic == "mmad" and footprint.operand == "c":
+        if run.opcode.mnemonic.startswith("mmad") and footprint.operand in ("c", "bias"):
             held = accumulator_of(dtype)
+        elif footprint.operand == "scales":
+            held = DType.F32
         elif Use.WRITE in footprint.use:
             held = getattr(o, "to", held)
         size = round_up(footprint.span + GUARD, GUARD)
         first = int(rng.integers(0, POOL - size + 1)) // 8 * 8
-        regions[footprint.operand] = element_pool(held, run.opcode.mnemonic == "mmad")[first : first + size]
+        regions[footprint.operand] = element_pool(held, run.opcode.mnemonic.startswith("mmad"))[first : first + size]
         run.fields[footprint.operand] = start + (operands[footprint.operand].alignment or held.size) % BLOCK
         start += size
     target, *sources = run.footprints
@@ -128,6 +132,7 @@ def without_nan_payloads(memory, run):
     target, o = run.footprints[0], run.operands
     dtype = getattr(o, "to", getattr(o, "dtype", DType.U8))
     makes_no_nan = run.opcode.mnemonic in ("copy_gm_ub", "nd2nz", "vcmp", "vcmps", "mmad", "vsort32", "vmerge")
+    makes_no_nan |= run.opcode.mnemonic == "mmad_bias"
     if not dtype.is_float or makes_no_nan or (run.opcode.mnemonic == "copy_ub_gm" and not o.atomic):
         return memory
     memory = memory.copy()

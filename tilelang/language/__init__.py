@@ -21,6 +21,7 @@ from tilelang.language.allocation import (
 )
 from tilelang.language.assembly import asm
 from tilelang.language.bindings import meta_var
+from tilelang.language.convolution import alloc_BT, alloc_FP, alloc_sparse_index, fixpipe, img2col, load_nz, mma_sparse
 from tilelang.language.copies import copy
 from tilelang.language.frames import Else, If, Kernel, Scope, Then
 from tilelang.language.functions import (
@@ -101,6 +102,7 @@ __all__ = [
     "serial", "set_cross_flag", "set_deq_scale", "set_flag", "shift_left", "shift_right", "sigmoid", "sin", "sqrt",
     "symbolic", "sync_all", "tanh", "tile", "trunc", "truncdiv", "truncmod", "uint16", "uint32", "uint64", "uint8",
     "unroll", "use_swizzle", "vectorized", "view", "wait_cross_flag", "wait_flag",
+    "alloc_BT", "alloc_FP", "alloc_sparse_index", "fixpipe", "img2col", "load_nz", "mma_sparse",
 ]  # fmt: skip
 
 Tensor = Buffer = SharedBuffer = FragmentBuffer = TensorType

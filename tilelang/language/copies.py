@@ -8,6 +8,7 @@ from compiler.ir.nodes import Expr, Unplaced, View
 from compiler.operations.copy import COPY
 from isa_spec.machine import Memory
 from tilelang.language.builder import Dialect, Instruction, dialect, portability
+from tilelang.language.convolution import TABLES, load_table
 from tilelang.language.errors import CompileTypeError, one_of
 from tilelang.language.scalars import convert, describe, static_bool
 from tilelang.language.sync import unit_flag_mode
@@ -35,6 +36,8 @@ def copy(
     From L0C to GM, `unit_flag` 2 or 3 waits until `T.mma` has marked `src` full, and 3 then marks it empty.
     """
     source, target = copy_views(src, dst, static_bool(transpose, "transpose"))
+    if target.buffer.memory in TABLES:
+        return load_table(source, target)
     transposes = bool(transpose) and _loads_operand(source, target)
     relu = static_bool(enable_relu, "enable_relu") and source.buffer.memory in _ACCUMULATOR
     _note_card_faults(source, target, pad_value)

@@ -11,6 +11,7 @@ from isa_spec.dtypes import DType
 from isa_spec.formula import round_up
 from isa_spec.machine import FRACTAL_ROWS, Memory
 from tilelang.language.builder import Dialect, Instruction, dialect, require_launch
+from tilelang.language.convolution import bias_row
 from tilelang.language.errors import CompileAssertionError, CompileTypeError
 from tilelang.language.scalars import static_bool, truth
 from tilelang.language.sync import unit_flag_mode
@@ -33,13 +34,16 @@ def gemm_v0(
     return Instruction(GEMM(**_operands(A, B, C, transpose_A, transpose_B), init=truth(init), fenced=True))
 
 
-def mma(A: Any, B: Any, C: Any, init: Any = False, *, unit_flag: Any = 0) -> Instruction:
+def mma(A: Any, B: Any, C: Any, init: Any = False, *, bias: Any = None, unit_flag: Any = 0) -> Instruction:
     """`C += A @ B` from L0A and L0B into L0C, or `C =` if `init`. It has no synchronisation of its own.
 
+    `init` starts every row of C from `bias`, a row of BT, if that is given.
     With `unit_flag` 2 or 3 it waits until a copy has emptied C, and with 3 it then marks C full for the next copy.
     """
     require_launch("T.mma")
-    return Instruction(MMA(**_operands(A, B, C, False, False), init=truth(init), unit_flag=unit_flag_mode(unit_flag)))
+    operands = _operands(A, B, C, False, False)
+    row = None if bias is None else bias_row(bias, operands["c"])
+    return Instruction(MMA(**operands, init=truth(init), bias=row, unit_flag=unit_flag_mode(unit_flag)))
 
 
 def gemm(
