@@ -1,5 +1,6 @@
 """The record that describes one instruction. Every tool reads these; none keeps a table of its own."""
 
+import importlib
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -147,6 +148,9 @@ class Opcode:
     def __repr__(self) -> str:
         return self.mnemonic
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _named, (self.mnemonic,)
+
     def supports(self, arch: Arch, *form: Any) -> bool:
         return form in self.forms.get(arch, ())
 
@@ -164,6 +168,10 @@ class Opcode:
 
 OPCODES: dict[str, Opcode] = {}
 """Every instruction by mnemonic. Import it from `isa_spec.instructions`, which fills it."""
+
+
+def _named(mnemonic: str) -> Opcode:
+    return importlib.import_module("isa_spec.instructions").OPCODES[mnemonic]
 
 
 def instruction(

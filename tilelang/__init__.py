@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from tilelang.runtime.kernel import JITKernel as JITKernel
     from tilelang.runtime.profile import Profile as Profile
     from tilelang.transform import PassConfigKey as PassConfigKey
+    from tilelang.tuning.api import tune as tune
 
 __version__ = "0.1.0"
 
@@ -31,7 +32,7 @@ _EXPORTS = {
     "tilelang.autotuner": ("autotune",),
     "tilelang.cache": ("disable_cache", "enable_cache", "get_cache_dir", "is_cache_enabled", "set_cache_dir"),
     "tilelang.engine": ("lower",),
-    "tilelang.errors": ("ArgumentError", "KernelWarning"),
+    "tilelang.errors": ("ArgumentError", "KernelWarning", "TuningError"),
     "tilelang.log": ("set_log_level",),
     "tilelang.math": ("cdiv", "next_power_of_2"),
     "tilelang.profiler": ("Profiler",),
@@ -40,6 +41,7 @@ _EXPORTS = {
     "tilelang.runtime.kernel": ("JITKernel",),
     "tilelang.runtime.profile": ("Profile",),
     "tilelang.transform": ("PassConfigKey",),
+    "tilelang.tuning.api": ("tune",),
     "tilelang.utils.datatype": ("DataType",),
     "tilelang.utils.tensor": ("TensorSupplyType",),
 }

@@ -5,5 +5,9 @@ class ArgumentError(ValueError, TypeError):
     """A call that cannot be carried out as it was made: a wrong setting, tensor, scalar or file."""
 
 
+class TuningError(RuntimeError):
+    """Every configuration failed."""
+
+
 class KernelWarning(UserWarning):
     """A finding that does not stop the run. It is issued at the kernel's own line."""

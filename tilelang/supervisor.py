@@ -21,6 +21,12 @@ class Supervisor:
     """Keywords of `tilelang.compile` that take the place of the program's own."""
     run_options: Mapping[str, Any] = field(default_factory=dict)
     """Fields of `RunOptions` that every new kernel starts with."""
+    defers_compiling: bool = field(default=False, kw_only=True)
+    """A new kernel is compiled only when its listing is first needed."""
+
+    def quiet(self) -> Supervisor:
+        """One that imposes the same, and hears nothing of trial kernels."""
+        return Supervisor(self.settings, self.run_options, defers_compiling=self.defers_compiling)
 
     def compiled(self, kernel: JITKernel) -> None:
         """A kernel has been made."""

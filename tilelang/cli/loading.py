@@ -5,7 +5,7 @@ import importlib.util
 import inspect
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -87,6 +87,19 @@ def member(module: ModuleType, name: str, what: str, likely: list[str]) -> Any:
     if not hasattr(module, name):
         raise ArgumentError(f"{module.__file__}: {unknown(what, name, likely)}")
     return getattr(module, name)
+
+
+def reference_function(spec: str) -> Callable[..., Any]:
+    """What --ref names."""
+    place, name = split_spec(spec)
+    module = load_module(place)
+    functions = list(own_functions(module))
+    if name is None and len(functions) != 1:
+        raise ArgumentError(f"--ref takes FILE.py:FUNCTION; {place} has {', '.join(functions) or 'no function'}")
+    function = member(module, name or functions[0], "function", functions)
+    if not callable(function):
+        raise ArgumentError(f"--ref: {spec} is not a function")
+    return function
 
 
 def own_functions(module: ModuleType) -> dict[str, Any]:

@@ -140,10 +140,10 @@ def pairs(option: str, texts: Iterable[str] | None, form: str) -> dict[str, str]
 
 def definitions(texts: Iterable[str] | None) -> dict[str, Any]:
     """The values of -D: Python literals, or else plain words such as `float16`."""
-    return {name: _literal(text) for name, text in pairs("-D", texts, "NAME=VALUE").items()}
+    return {name: literal(text) for name, text in pairs("-D", texts, "NAME=VALUE").items()}
 
 
-def _literal(text: str) -> Any:
+def literal(text: str) -> Any:
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
     for read in (ast.literal_eval, int, float):

@@ -23,8 +23,7 @@ from backend_sim import Finding, KernelFault
 from compiler.errors import CompileError, InternalError
 from isa_spec.errors import ListingError
 from isa_spec.platform import PlatformError
-from tilelang.autotuner import TuningError
-from tilelang.errors import ArgumentError
+from tilelang.errors import ArgumentError, TuningError
 
 _OUR_FOLDERS = tuple(
     f"{Path(tilelang.__file__).parent.with_name(package)}{os.sep}"

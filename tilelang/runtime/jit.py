@@ -48,6 +48,8 @@ def compile(
 
 def _build(func: object, request: Request, settings: Settings) -> JITKernel:
     source = Source.of(func, settings)
+    if supervisor.current.defers_compiling:
+        return JITKernel(None, settings.options.platform, settings.checks, source)
     kernel = JITKernel(source.listing(), settings.options.platform, settings.checks, source)
     if request.verbose:
         print(f"tilelang: compiled {kernel.signature} for {kernel.platform.name}", file=sys.stderr)

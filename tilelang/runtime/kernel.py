@@ -41,9 +41,11 @@ class TunerResult:
 class JITKernel:
     """A listing, bound to a platform. `tilelang.jit`, `tilelang.compile` and `tilelang.load` make them."""
 
-    def __init__(self, listing: Listing, platform: Platform, checks: Checks, source: Source | None = None) -> None:
-        self.listing, self.platform, self.checks, self.source = listing, platform, checks, source
-        self.signature = Signature(listing, source.kernel.loc if source else listing.origin)
+    def __init__(
+        self, listing: Listing | None, platform: Platform, checks: Checks, source: Source | None = None
+    ) -> None:
+        """With no listing, `source` is compiled when one is first needed."""
+        self._listing, self.platform, self.checks, self.source = listing, platform, checks, source
         self.run_options = RunOptions(checks=checks is not Checks.OFF, **supervisor.current.run_options)
         self.findings: list[Finding] = []
         """Those of the last call."""
@@ -96,6 +98,17 @@ class JITKernel:
             if not self.simulator.can_stop_at(line):
                 raise ArgumentError(f"cannot break at {line}: that line of {self.name} has no instructions")
         return twin
+
+    @cached_property
+    def listing(self) -> Listing:
+        if self._listing is not None:
+            return self._listing
+        assert self.source is not None
+        return self.source.listing()
+
+    @cached_property
+    def signature(self) -> Signature:
+        return Signature(self.listing, self.source.kernel.loc if self.source else self.listing.origin)
 
     @cached_property
     def simulator(self) -> Simulator:

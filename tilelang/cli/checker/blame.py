@@ -10,7 +10,7 @@ import numpy as np
 
 from backend_sim import KernelFault, Simulator
 from isa_spec.listing import Instruction, Location
-from tilelang.cli.checker.trial import bind_copies
+from tilelang.runtime.judge import bind_copies
 from tilelang.runtime.kernel import JITKernel
 from tilelang.runtime.stores import stores_by_tensor
 

@@ -7,15 +7,15 @@ from typing import Annotated, Any
 
 import typer
 
-from tilelang.cli import arguments, options
+from tilelang.cli import arguments, loading, options
 from tilelang.cli.checker import shapes
 from tilelang.cli.checker.blame import storing_line
 from tilelang.cli.checker.shapes import Sizes
-from tilelang.cli.checker.trial import Failure, Judge, Reference
 from tilelang.cli.reporting import Report, Status, at_line, counted, format_findings, reporting
 from tilelang.cli.target import Target, find_target
 from tilelang.engine.settings import Checks
 from tilelang.runtime import supply
+from tilelang.runtime.judge import Failure, Judge, Reference
 from tilelang.runtime.kernel import JITKernel
 from tilelang.runtime.signature import Binding
 from tilelang.supervisor import Supervisor, supervised_by
@@ -62,7 +62,7 @@ def check(
         settings = options.compile_settings(platform, opt_level, disable_pass, checks)
         with supervised_by(Supervisor(settings, options.run_options(l2, schedule, None, trap_nan, budget))):
             target = find_target(kernel)
-            judge = Judge(Reference.load(ref), schedules, rtol, atol)
+            judge = Judge(Reference(loading.reference_function(ref)), schedules, rtol, atol)
             usual = {} if inputs else shapes.free_sizes(target, defines, vary or [])
             command = ["tilelang", "run", kernel, *_flags(settings, inputs, seed)]
             _Check(target, defines, inputs, seed, judge, command).run(shapes.cases(usual, count, seed), report)

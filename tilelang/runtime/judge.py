@@ -12,7 +12,6 @@ import numpy as np
 from backend_sim import Finding, KernelFault, Severity
 from isa_spec.dtypes import DType
 from isa_spec.errors import unknown
-from tilelang.cli import loading
 from tilelang.engine.settings import Checks
 from tilelang.errors import ArgumentError
 from tilelang.runtime import supply
@@ -29,25 +28,11 @@ _FLOAT32_TOLERANCE = 1e-4
 @dataclass(frozen=True)
 class Reference:
     function: Callable[..., Any]
-    takes_torch: bool
-
-    @classmethod
-    def load(cls, spec: str) -> "Reference":
-        place, name = loading.split_spec(spec)
-        module = loading.load_module(place)
-        functions = list(loading.own_functions(module))
-        if name is None and len(functions) != 1:
-            raise ArgumentError(f"--ref takes FILE.py:FUNCTION; {place} has {', '.join(functions) or 'no function'}")
-        function = loading.member(module, name or functions[0], "function", functions)
-        if not callable(function):
-            raise ArgumentError(f"--ref: {spec} is not a function")
-        return cls(function, _uses_torch(function))
 
     def expected(self, kernel: JITKernel, arguments: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """What the kernel should leave in each tensor that it returns or, if it returns none, that it stores to."""
-        values = dict(
-            zip(kernel.signature.arguments, supply.positional(kernel, arguments, self.takes_torch), strict=True)
-        )
+        copies = supply.positional(kernel, arguments, _uses_torch(self.function))
+        values = dict(zip(kernel.signature.arguments, copies, strict=True))
         stored = [name for name in stores_by_tensor(kernel.listing, kernel.platform) if name in values]
         passed = next(filter(self._accepts, (list(values), [name for name in values if name not in stored])), None)
         if passed is None:
@@ -81,6 +66,21 @@ class Reference:
         return True
 
 
+@dataclass(frozen=True)
+class Twin:
+    """Another kernel that computes the same, as the reference."""
+
+    kernel: JITKernel
+
+    def expected(self, kernel: JITKernel, arguments: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        twin = self.kernel.with_options(checks="off")
+        binding = bind_copies(twin, arguments)
+        with redirect_stdout(StringIO()):
+            twin.launch(binding)
+        stored = [name for name in stores_by_tensor(twin.listing, twin.platform) if name in arguments]
+        return {name: binding.memories[name] for name in twin.listing.returns or stored}
+
+
 def _uses_torch(function: Callable[..., Any]) -> bool:
     """Whether the function is torch's, or its file imports torch and the function itself does not turn to NumPy."""
 
@@ -108,7 +108,7 @@ class Failure:
 
 @dataclass
 class Judge:
-    reference: Reference
+    reference: Reference | Twin
     schedules: int
     rtol: float | None
     atol: float | None

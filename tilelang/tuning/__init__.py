@@ -1,0 +1,1 @@
+"""Searches a kernel's configurations on the simulator. docs/tuning.md is the manual."""
