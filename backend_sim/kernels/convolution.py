@@ -3,7 +3,7 @@
 from backend_sim.kernels.code import FLOAT, INT32, Value, Variable, integer
 from backend_sim.kernels.elements import convert, decode, encode, load_bits
 from backend_sim.kernels.frame import Frame, kernel
-from backend_sim.kernels.mmad import mmad
+from backend_sim.kernels.mmad import multiply
 from backend_sim.kernels.transfers import copy_runs
 from isa_spec.dtypes import DType
 from isa_spec.formula import ceil_div
@@ -62,7 +62,7 @@ def mmad_bias(frame: Frame) -> None:
             code.copy(target, frame.address("bias") + column * _ACCUMULATOR_ROW, size)
 
     frame.o = Operands(**{**vars(o), "init": code.constant(0)})
-    mmad(frame, start)
+    multiply(frame, start)
 
 
 def _fixpipe(frame: Frame, route: Route) -> None:

@@ -17,7 +17,11 @@ _ROW_BYTES = 4 * PANEL
 
 
 @kernel("mmad")
-def mmad(frame: Frame, start: Callable[[], None] = lambda: None) -> None:
+def mmad(frame: Frame) -> None:
+    multiply(frame)
+
+
+def multiply(frame: Frame, start: Callable[[], None] = lambda: None) -> None:
     """`start` may write to c, once the kernel can no longer decline."""
     code, o = frame.code, frame.o
     c0 = BLOCK // o.dtype.size

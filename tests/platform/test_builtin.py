@@ -37,7 +37,8 @@ def test_memories(name, arch, ub, l0c):
     chip = load_platform(name)
     assert chip.arch is arch
     on_chip = {memory.value: size / 1024 for memory, size in chip.capacity.items() if memory is not Memory.GM}
-    assert on_chip == {"ub": ub, "l1": 512, "l0a": 64, "l0b": 64, "l0c": l0c}
+    tables = {"bt": 1, "fp": 1, "sparse": 16} if arch is Arch.A2 else {"bt": 4, "fp": 2, "sparse": 0}
+    assert on_chip == {"ub": ub, "l1": 512, "l0a": 64, "l0b": 64, "l0c": l0c, **tables}
 
 
 @pytest.mark.parametrize(
