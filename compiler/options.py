@@ -1,7 +1,9 @@
 """What a compilation is asked for, and the choices that it is free to make."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import count
 from typing import TypeVar
 
 from compiler.ir.build import Names
@@ -18,6 +20,10 @@ class Options:
     opt_level: int = 1
     disabled: frozenset[str] = frozenset()
     """Passes that are to change nothing or, where correctness needs them, to make their plainest choice."""
+    choices: tuple[tuple[str, str], ...] = ()
+    """Topics whose answer the caller has fixed, each with its candidate. They are not timed."""
+    only: frozenset[str] | None = None
+    """At level 2, the only changes to be made: their topics, or the names of the passes that make them."""
 
 
 @dataclass(frozen=True)
@@ -34,8 +40,21 @@ class Choices:
     """Whether the author's UB buffers may grow so that their rows are aligned."""
     spill: bool = False
     """Whether UB buffers may wait in GM between their uses."""
-    picks: tuple[int, ...] = ()
-    """The candidate taken for each question that passes ask through `Context.choose`, in turn; then the first."""
+    answers: tuple[tuple[str, str], ...] = ()
+    """The candidate taken for some topics of `Context.choose`. Any other takes its first."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """One way in which level 2 may overrule the author."""
+
+    pass_name: str
+    topic: str
+    summary: str
+    """What to do, in the imperative."""
+    loc: Location | None
+    needs: tuple[str, ...] = ()
+    """The passes whose changes must come with it."""
 
 
 @dataclass(frozen=True)
@@ -44,9 +63,17 @@ class Question:
 
     pass_name: str
     topic: str
+    """Unique within a kernel. Neither it nor a candidate has spaces or commas."""
     candidates: tuple[str, ...]
     picked: int
     loc: Location | None
+    timed: int
+    """How many of the first candidates a compilation times."""
+    change: Change | None = None
+
+    @property
+    def answer(self) -> str:
+        return self.candidates[self.picked]
 
 
 @dataclass(frozen=True)
@@ -83,12 +110,42 @@ class Context:
     def enabled(self, pass_name: str) -> bool:
         return self.options.opt_level > 0 and pass_name not in self.options.disabled
 
-    def choose(self, pass_name: str, topic: str, candidates: Sequence[_Candidate], loc: Location | None) -> _Candidate:
-        """One of a few candidates, likeliest first. The driver times the others, and shows each by its `str`."""
-        picks, number = self.choices.picks, len(self.questions)
-        picked = min(picks[number], len(candidates) - 1) if number < len(picks) else 0
-        self.questions.append(Question(pass_name, topic, tuple(map(str, candidates)), picked, loc))
+    def may_overrule(self, pass_name: str) -> bool:
+        return self.options.opt_level >= 2 and self.enabled(pass_name)
+
+    def choose(
+        self,
+        pass_name: str,
+        topic: str,
+        candidates: Sequence[_Candidate],
+        loc: Location | None,
+        timed: int | None = None,
+    ) -> _Candidate:
+        """One of some candidates, likeliest first. The driver times the first `timed`, by default all.
+
+        Each is known by its `str`. A topic that is asked again gets a number: `gemm_tile`, `gemm_tile_2`.
+        """
+        names = tuple(_word(str(candidate)) for candidate in candidates)
+        topic, taken = _word(topic), {question.topic for question in self.questions}
+        topic = next(name for n in count(1) if (name := f"{topic}_{n}" if n > 1 else topic) not in taken)
+        fixed = dict(self.options.choices).get(topic)
+        answer = fixed or dict(self.choices.answers).get(topic)
+        picked = names.index(answer) if answer in names else 0
+        timed = 1 if fixed else min(timed or len(names), len(names))
+        self.questions.append(Question(pass_name, topic, names, picked, loc, timed))
         return candidates[picked]
+
+    def overrule(
+        self, change: Change, candidates: Sequence[_Candidate], as_written: _Candidate, timed: int | None = None
+    ) -> _Candidate:
+        """`choose`, for a change to what the author wrote. Its topic gains the line: `stages_line31`."""
+        topic, only = f"{change.topic}_line{change.loc.line}" if change.loc else change.topic, self.options.only
+        if not self.may_overrule(change.pass_name) or (only is not None and only.isdisjoint((topic, change.pass_name))):
+            return as_written
+        every = list(dict.fromkeys((*candidates, as_written)))
+        picked = self.choose(change.pass_name, topic, every, change.loc, timed)
+        self.questions[-1] = replace(self.questions[-1], change=replace(change, topic=topic))
+        return picked
 
     def explain(self, pass_name: str, message: str, loc: Location | None, taken: bool = True) -> None:
         self.decisions.append(Decision(pass_name, message, loc, taken))
@@ -97,3 +154,7 @@ class Context:
         """Note something that is right here, but that TileLang-Ascend gets wrong or refuses on a card."""
         if self.runs_on_a_card:
             self.notices.append(Notice("portability", message, loc))
+
+
+def _word(text: str) -> str:
+    return re.sub(r"[\s,=]+", "_", text.strip())

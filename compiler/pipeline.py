@@ -1,11 +1,10 @@
 """The passes in their order, and the driver that runs them."""
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from compiler.emit.listing import emit_listing
-from compiler.errors import CapacityError, CompileError
+from compiler.errors import CompileError
 from compiler.ir.build import Names
 from compiler.ir.nodes import Kernel, Launch
 from compiler.ir.traverse import assigned_in, names_in
@@ -31,8 +30,9 @@ from compiler.passes import (
     vectorise,
 )
 from compiler.passes.cores import signals, split
+from compiler.passes.overrule import persist, retile, serial_loops, thin_sync
 from compiler.passes.sync import insert
-from compiler.search import Estimate, Lowering, fastest
+from compiler.search import Estimate, Lowering, best_lowering
 from isa_spec.listing import Listing
 
 
@@ -55,11 +55,16 @@ PIPELINE = (
     Pass("mainline", mainline.run, "Place the buffers of a mainline TileLang kernel on the chip"),
     Pass("infer-scopes", infer_scopes.run, "Give shared and fragment buffers a memory, and check each copy's path"),
     Pass("split-rows", split_rows.run, "Divide whole-tile vector work between two vector cores", "one vector core"),
+    # These three and `pipeline` overrule the author, at level 2 only.
+    Pass("thin-sync", thin_sync.run, "At level 2, replace the author's flags and barriers", "sync as written"),
+    Pass("retile", retile.run, "At level 2, cut tiles so that their parts overlap", "tiles as written"),
+    Pass("persist", persist.run, "At level 2, run each core's blocks as one loop", "blocks as written"),
     # Before the split, since an assignment between memories becomes a copy that may need pairing.
     Pass("vectorise", vectorise.run, "Turn T.Parallel into vector work and copies", "scalar loops"),
     Pass("assign-cores", split.run, "Split into cube and vector streams, and pair the hand-offs between them"),
     Pass("stage", stage.run, "Expand each gemm into loads to L0 and multiplies"),
     Pass("layout", layout.run, "Choose fractal layouts, their copies and aligned rows", "dense rows, plain L0 loads"),
+    Pass("pipeline", serial_loops.run, "At level 2, choose how many stages each loop has", "stages as written"),
     # Before selection, while it still shows which operations overwrite a whole tile.
     Pass("double-buffer", double_buffer.run, "Give the buffers of pipelined loops versions", "one version of each"),
     Pass("spill", spill.run, "Keep tiles in GM between their uses, if nothing else makes them fit"),
@@ -93,23 +98,13 @@ def lower_kernel(
     verify(kernel, "frontend")
     stages: list[tuple[str, Kernel]] = []
     try:
-        lowering = _first_that_fits(kernel, options, stages)
-        if estimate:
-            lowering = fastest(lowering, lambda choices: _attempt(kernel, options, choices, []), estimate)
+        lowering = best_lowering(options, lambda options, choices: _attempt(kernel, options, choices, stages), estimate)
         stages = list(lowering.stages)
         return lowering
     finally:
         if observer:
             for name, result in stages:
                 observer(name, result)
-
-
-def _first_that_fits(kernel: Kernel, options: Options, stages: list[tuple[str, Kernel]]) -> Lowering:
-    *roomier, most_frugal = _candidates()
-    for choices in roomier:
-        with suppress(CapacityError):
-            return _attempt(kernel, options, choices, stages)
-    return _attempt(kernel, options, most_frugal, stages)
 
 
 def _attempt(kernel: Kernel, options: Options, choices: Choices, stages: list[tuple[str, Kernel]]) -> Lowering:
@@ -125,19 +120,6 @@ def _attempt(kernel: Kernel, options: Options, choices: Choices, stages: list[tu
             verify(stages[-1][1], step.name)
     listing = emit_listing(stages[-1][1], options.platform, context.notices)
     return Lowering(listing, choices, tuple(stages), tuple(context.questions), tuple(context.decisions))
-
-
-def _candidates() -> Iterator[Choices]:
-    """From the fastest to the most frugal."""
-    best = Choices()
-    yield best
-    yield replace(best, scratch_bytes=4096, tile_shrink=2)
-    yield replace(best, scratch_bytes=1024, tile_shrink=4, pad_rows=False)
-    yield replace(best, scratch_bytes=4096, tile_shrink=8, pad_rows=False, most_stages=1)
-    frugal = replace(best, scratch_bytes=1024, tile_shrink=64, pad_rows=False, most_stages=1)
-    yield frugal
-    yield replace(frugal, spill=True)
-    yield replace(frugal, scratch_bytes=256, spill=True)
 
 
 def _check_disabled(names: frozenset[str]) -> None:

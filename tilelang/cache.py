@@ -15,6 +15,7 @@ from enum import Enum
 from pathlib import Path
 from typing import Any
 
+import backend_sim
 import compiler
 import isa_spec
 from backend_sim.native import cache as store
@@ -91,14 +92,18 @@ def _folder() -> Path:
 def _entry_name(kernel: Kernel, options: Options) -> str:
     platform = options.platform
     settings = (platform.name, platform.source, platform.digest, options.opt_level, sorted(options.disabled))
-    identity = repr((_compiler_digest(), settings, format_kernel(kernel)))
+    choices = sorted(options.choices), options.only and sorted(options.only)
+    identity = repr((_compiler_digest(), settings, choices, format_kernel(kernel)))
     return f"{hashlib.sha256(identity.encode()).hexdigest()}.listing"
 
 
 @functools.cache
 def _compiler_digest() -> str:
-    """Of the compiler's own source, so that an edit or an upgrade outdates every entry."""
-    folders = (Path(package.__path__[0]) for package in (compiler, isa_spec))
+    """Of the compiler's own source and of the simulator that ranks its choices, so that an edit outdates entries."""
+    folders = [
+        *(Path(each.__path__[0]) for each in (compiler, isa_spec, backend_sim)),
+        Path(__file__).parent / "engine",
+    ]
     return store.source_key(__file__, *(path for folder in folders for path in sorted(folder.rglob("*.py"))))
 
 

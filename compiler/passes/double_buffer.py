@@ -24,9 +24,11 @@ from compiler.options import Context
 from compiler.passes.cores.overlap import overlap_cores
 from isa_spec.machine import Memory, Pipe
 
+NAME = "double-buffer"
+
 
 def run(kernel: Kernel, context: Context) -> Kernel:
-    if not context.enabled("double-buffer") or context.choices.most_stages < 2:
+    if not context.enabled(NAME) or context.choices.most_stages < 2:
         return kernel
     kernel = overlap_cores(kernel, context)
     return map_streams(kernel, lambda launch, scope, ranges: _Versioner(launch, scope, ranges, context).run())
@@ -63,35 +65,61 @@ class _Versioner:
     def _version(self, graph: Dependences) -> Rotate | None:
         loop = graph.owner
         assert isinstance(loop, For)
-        extent, iteration = self.liveness.loops[id(loop)]
-        aliased = {buffer.storage for buffer in buffers_in(self.stream) if buffer.alias_of}
-        rotation = Rotate(
-            Var(self.context.names.fresh("slot"), mutable=True),
-            min(loop.stages, self.context.choices.most_stages),
-            loc=loop.loc,
-        )
-        chosen = False
-        for buffer in _blocking_buffers(graph):
-            touched = self.liveness.touched[buffer]
-            local = (touched | extent) == extent or iteration.has_killed(buffer, whole_region(buffer), self.ranges)
-            if (
-                buffer in iteration.exposed
-                or not local
-                or buffer.pinned
-                or buffer.slot
-                or buffer in aliased
-                or buffer in self.versioned
-            ):
-                continue
-            versioned = replace(buffer, versions=rotation.versions, slot=rotation.slot)
-            lifetimes = self.lifetimes | {buffer: self.lifetimes[buffer] | extent}
-            sizes = {b: self.versioned.get(b, b).bytes for b in lifetimes if b.memory is buffer.memory}
-            if (
-                peak_bytes(lifetimes, sizes | {buffer: versioned.bytes})
-                <= self.context.platform.capacity[Memory(buffer.memory)]
-            ):
-                self.versioned[buffer], self.lifetimes, chosen = versioned, lifetimes, True
-        return rotation if chosen else None
+        wanted = []
+        for buffer in (buffer for buffer in _blocking_buffers(graph) if buffer not in self.versioned):
+            if (obstacle := obstacle_to_versions(buffer, loop, self.stream, self.liveness, self.ranges)) is None:
+                wanted.append(buffer)
+            elif not buffer.temporary and not buffer.slot:
+                self.context.explain(NAME, f"{buffer.name} keeps one version: it {obstacle}", loop.loc, taken=False)
+        # Two versions of every buffer are worth more than three of some.
+        depths = range(min(loop.stages, self.context.choices.most_stages), 1, -1)
+        fitting = {depth: self._fitting(wanted, depth, loop) for depth in depths}
+        depth = max(depths, key=lambda depth: len(fitting[depth]))
+        rotation = Rotate(Var(self.context.names.fresh("slot"), mutable=True), depth, loc=loop.loc)
+        for buffer in fitting[depth]:
+            self.versioned[buffer] = replace(buffer, versions=depth, slot=rotation.slot)
+            self.lifetimes[buffer] |= self.liveness.loops[id(loop)][0]
+        self._explain(loop, depth, fitting[depth], [buffer for buffer in wanted if buffer not in fitting[depth]])
+        return rotation if fitting[depth] else None
+
+    def _fitting(self, buffers: list[Buffer], depth: int, loop: For) -> list[Buffer]:
+        """Those that there is room for, the first ones first."""
+        lifetimes, fitting = self.lifetimes, []
+        sizes = {buffer: self.versioned.get(buffer, buffer).bytes for buffer in lifetimes}
+        for buffer in buffers:
+            longer = lifetimes | {buffer: lifetimes[buffer] | self.liveness.loops[id(loop)][0]}
+            larger = sizes | {buffer: buffer.version_bytes * depth}
+            peak = peak_bytes(longer, {other: size for other, size in larger.items() if other.memory is buffer.memory})
+            if peak <= self.context.platform.capacity[Memory(buffer.memory)]:
+                lifetimes, sizes = longer, larger
+                fitting.append(buffer)
+        return fitting
+
+    def _explain(self, loop: For, depth: int, versioned: list[Buffer], left_out: list[Buffer]) -> None:
+        if versioned:
+            fewer = f", since {loop.stages} do not fit" if depth < loop.stages else ""
+            names = ", ".join(buffer.name for buffer in versioned)
+            self.context.explain(NAME, f"{depth} versions of {names}{fewer}", loop.loc)
+        for buffer in left_out:
+            needed = f"{depth} would take {buffer.version_bytes * depth:,} bytes"
+            message = f"{buffer.name} keeps one version: {needed}, which {buffer.memory.upper()} has no room for"
+            self.context.explain(NAME, message, loop.loc, taken=False)
+
+
+def obstacle_to_versions(buffer: Buffer, loop: For, stream: Block, liveness: Liveness, ranges: Ranges) -> str | None:
+    """Why a buffer must be the same one in every iteration of a loop, as the rest of a sentence about it."""
+    extent, iteration = liveness.loops[id(loop)]
+    if buffer in iteration.exposed:
+        return "carries data from one iteration to the next"
+    if (liveness.touched[buffer] | extent) != extent and not iteration.has_killed(buffer, whole_region(buffer), ranges):
+        return "is used outside the loop, and an iteration may write only part of it"
+    if buffer.pinned:
+        return "has a fixed address"
+    if buffer.slot:
+        return "has versions for another loop"
+    if any(other.alias_of and other.storage == buffer for other in buffers_in(stream)):
+        return "is also seen under another shape or dtype"
+    return None
 
 
 def _blocking_buffers(graph: Dependences) -> list[Buffer]:

@@ -38,7 +38,11 @@ def run(kernel: Kernel, context: Context) -> Kernel:
                 inner = overlapped or (launch.auto_sync and isinstance(stmt, For) and stmt.stages > 1)
                 yield map_blocks(stmt, partial(visit, launch=launch, overlapped=inner))
 
-    return map_launches(kernel, lambda launch: replace(launch, body=tuple(visit(launch.body, launch, False))))
+    def expand(launch: Launch) -> Launch:
+        unfenced = launch.auto_sync and context.may_overrule("thin-sync")
+        return replace(launch, body=tuple(visit(launch.body, launch, unfenced)))
+
+    return map_launches(kernel, expand)
 
 
 def _restart(op: Op) -> Iterator[Stmt]:

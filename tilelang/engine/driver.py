@@ -2,16 +2,19 @@
 
 import inspect
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from backend_sim import KernelFault, Simulator
 from compiler.errors import CompileError
 from compiler.ir.nodes import Buffer, Kernel
-from compiler.ir.traverse import map_launches
-from compiler.options import Options
+from compiler.ir.traverse import buffers_in, map_launches, update_buffers
+from compiler.options import Change, Options
 from isa_spec.listing import Listing, Role, Scalar
 from tilelang import cache
 from tilelang.engine.settings import Settings
@@ -20,7 +23,10 @@ from tilelang.language import PrimFunc
 from tilelang.log import logger
 
 if TYPE_CHECKING:
-    from compiler.search import Lowering
+    from compiler.search import Lowering, Timed
+
+_BYTES_PER_INSTRUCTION = 1024
+"""Timing this much GM traffic costs the host about as much as timing an instruction."""
 
 
 @dataclass(frozen=True)
@@ -51,19 +57,63 @@ class Source:
         from compiler.pipeline import lower_kernel  # slow to import, and a cached kernel never needs it
 
         start = time.perf_counter()
-        lowering = lower_kernel(self.kernel, self.options, observer, self._duration_us)
+        lowering = lower_kernel(self.kernel, self.options, observer, self._timed)
         listing = lowering.listing
         logger.info("compiled %s for %s in %.2f s", listing.name, listing.platform, time.perf_counter() - start)
         return lowering
 
-    def _duration_us(self, listing: Listing) -> float | None:
-        if listing.symbols or any(isinstance(param, Scalar) for param in listing.params):
+    def _timed(self, listing: Listing) -> "Timed | None":
+        from compiler.search import Timed
+
+        scalars = [param for param in listing.params if isinstance(param, Scalar)]
+        if listing.symbols or not all(scalar.dtype.is_float for scalar in scalars):
             return None
         try:
-            timing = Simulator(listing, self.options.platform).estimate({}).timing
+            values = dict.fromkeys((scalar.name for scalar in scalars), 1.0)  # scales, which take no time
+            timing = Simulator(listing, self.options.platform).estimate(values).timing
         except (KernelFault, ValueError):  # it faults, or needs a tensor's values: a call will say so
             return None
-        return timing.duration_us if timing else None
+        if timing is None:
+            return None
+        moved = timing.gm_read_bytes + timing.gm_written_bytes
+        return Timed(timing.duration_us, timing.instructions + moved // _BYTES_PER_INSTRUCTION)
+
+    def changes(self) -> list[Change]:
+        """What level 2 could change in this kernel. `with_change` makes one of them alone."""
+        from compiler.pipeline import lower_kernel
+
+        questions = lower_kernel(self.kernel, replace(self.options, opt_level=2, only=None)).questions
+        return list(dict.fromkeys(question.change for question in questions if question.change))
+
+    def with_change(self, change: Change) -> "Source":
+        """The kernel with that change and those that it needs, whether or not it is faster so."""
+        return replace(self, options=replace(self.options, opt_level=2, only=frozenset((change.topic, *change.needs))))
+
+    def for_memories(self, memories: Mapping[str, np.ndarray]) -> "Source":
+        """What to run on these arguments: this source, unless level 2 would take overlapping ones to be apart.
+
+        A tensor that is passed twice becomes one in the IR. With any other overlap the author's order stands.
+        """
+        if self.options.opt_level < 2:
+            return self
+        used = {buffer.storage.name: buffer.storage for buffer in buffers_in(self.kernel.body)}
+        pairs = combinations((used[name] for name in memories if name in used), 2)
+        overlapping = [(a, b) for a, b in pairs if np.may_share_memory(memories[a.name], memories[b.name])]
+        if not overlapping:
+            return self
+        from compiler.analysis.access import gm_accesses
+
+        written = {access.buffer for access in gm_accesses(self.kernel.body) if access.writes}
+        if not any(written.intersection(pair) for pair in overlapping):
+            return self
+        same: dict[Buffer, Buffer] = {}
+        for a, b in overlapping:
+            places = [(memories[each.name].ctypes.data, memories[each.name].nbytes) for each in (a, b)]
+            if places[0] != places[1] or replace(b, name=a.name, loc=a.loc) != a:
+                return replace(self, options=replace(self.options, opt_level=1, choices=()))
+            same.setdefault(b, same.get(a, a))
+        body = update_buffers(self.kernel.body, lambda buffer: same.get(buffer, buffer))
+        return replace(self, kernel=replace(self.kernel, body=body), options=replace(self.options, choices=()))
 
     def stages(self) -> dict[str, Kernel]:
         """The IR as the front end left it and after each pass, under names such as `03-fuse`."""

@@ -65,6 +65,7 @@ class Request:
     checks: str | None = None
     disable_passes: str | Iterable[str] = ()
     debug_root_path: str | os.PathLike[str] | None = None
+    choices: Mapping[str, Any] | None = None
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> "Request":
@@ -82,6 +83,7 @@ class Request:
             platform=load_platform(determine_platform(asked.platform)),
             opt_level=int(_choice_or_default("opt_level", asked.opt_level, _OPT_LEVELS, "1")),
             disabled=_pass_names(self.disable_passes) | _pass_names(asked.disable_passes),
+            choices=_fixed_choices(asked.choices or {}),
         )
         return Settings(
             options,
@@ -112,6 +114,12 @@ def _choice_or_default(keyword: str, value: object, choices: Sequence[str], defa
 
 def _pass_names(names: str | Iterable[str] | None) -> frozenset[str]:
     return frozenset([names] if isinstance(names, str) else names or ())
+
+
+def _fixed_choices(choices: Mapping[str, Any]) -> tuple[tuple[str, str], ...]:
+    if not isinstance(choices, Mapping):
+        raise ArgumentError(f"choices must be a dict of topics and candidates, not {type(choices).__name__}")
+    return tuple(sorted((str(topic), str(candidate)) for topic, candidate in choices.items()))
 
 
 def _indices(keyword: str, given: Any) -> tuple[int, ...]:

@@ -36,6 +36,7 @@ def compile(
     checks: str | None = None,
     disable_passes: str | Iterable[str] = (),
     debug_root_path: str | os.PathLike[str] | None = None,
+    choices: Mapping[str, Any] | None = None,
 ) -> JITKernel:
     """Compile a prim_func. docs/python.md describes every keyword.
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,7 @@ from isa_spec.assembler import format_listing
 from isa_spec.listing import Listing, Role, Tensor
 from isa_spec.platform import Platform
 from tilelang import clock, npu, supervisor
+from tilelang.engine.explanation import Explanation
 from tilelang.engine.settings import Checks, checks_named
 from tilelang.errors import ArgumentError
 from tilelang.runtime import limits, tensors
@@ -61,6 +62,8 @@ class JITKernel:
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         """Run the kernel. One output is returned as it is, and any other number of them as a list."""
         binding, outputs = self.prepare(args, keywords)
+        if twin := self._twin_for_overlap(binding):
+            return self._by_twin(twin, twin.__call__, args, keywords)
         if not npu.intercept_launch(lambda: self._replay(binding)):
             self._checked_launch(binding)
         return outputs[0] if len(outputs) == 1 else outputs
@@ -68,6 +71,8 @@ class JITKernel:
     def profile(self, /, *args: Any, **keywords: Any) -> Profile:
         """Run the kernel, and return where its time went."""
         binding, _ = self.prepare(args, keywords)
+        if twin := self._twin_for_overlap(binding):
+            return self._by_twin(twin, twin.profile, args, keywords)
         subject = Subject.of(self, binding)
         return self.profile_of(self._checked_launch(binding), subject=subject)
 
@@ -132,6 +137,23 @@ class JITKernel:
                 else:
                     allocated[tensor.name] = binding.memories[tensor.name] = tensors.zeros(tensor.dtype, shape)
         return binding, [allocated[name] for name in self.listing.returns]
+
+    def _twin_for_overlap(self, binding: Binding) -> JITKernel | None:
+        """Level 2 takes tensors to be apart, so a call in which they are not needs a listing that knows it."""
+        source = self.source and self.source.for_memories(binding.memories)
+        if source is None or source is self.source:
+            return None
+        twin = JITKernel(source.listing(), self.platform, self.checks, source)
+        twin.run_options, twin._warnings_shown = self.run_options, self._warnings_shown
+        return twin
+
+    def _by_twin(
+        self, twin: JITKernel, call: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]
+    ) -> Any:
+        try:
+            return call(*args, **keywords)
+        finally:
+            self.findings = twin.findings
 
     def _require_room(self, binding: Binding) -> None:
         new = {tensor.name: self.signature.bytes_of(tensor, binding.scalars) for tensor in self.signature.allocated}
@@ -202,6 +224,12 @@ class JITKernel:
     def get_kernel_source(self) -> str:
         """The listing, as `tilelang run` and `tilelang.load` read it."""
         return self.kernel_source
+
+    def explain(self) -> Explanation:
+        """Each decision of the compiler at its source line, and why others were not taken. It compiles again."""
+        if self.source is None:
+            raise ArgumentError("a listing has no decisions to explain; give the Python file")
+        return Explanation(self.source.lower().decisions)
 
     def get_host_source(self) -> str:
         """The part of the listing that the host carries out: the signature and the launches."""

@@ -84,6 +84,15 @@ def _split(launch: Launch, outer: Ranges, context: Context) -> Launch:
     return replace(launch, body=_in_halves(tuple(writer.block(launch.body, ())), plan.divided, launch.sub_block))
 
 
+def one_half(launch: Launch, half: Var, ranges: Ranges) -> Block | None:
+    """The body for the half of each tile that `half` selects, if the halves can run in any order."""
+    launch = replace(launch, body=trim_masks(launch.body), sub_block=half)
+    plan = make_plan(launch, ranges)
+    if not plan.divided or any(conflicts_in(plan.work.values(), half)):
+        return None
+    return _in_halves(tuple(_Writer(plan, half, set(), None).block(launch.body, ())), plan.divided, half)
+
+
 def _free_cross_flag(launch: Launch, ranges: Ranges) -> int | None:
     taken = [bounds(op["id"], ranges) for op in find(launch, Op) if op.operation in (sync.SET_CROSS, sync.WAIT_CROSS)]
     return next((flag for flag in range(CROSS_IDS) if not any(low <= flag <= high for low, high in taken)), None)

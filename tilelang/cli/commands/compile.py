@@ -29,6 +29,9 @@ def compile_command(
     dump_graph: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The same for the dependence graphs, as DOT.")
     ] = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Print each decision at its source line, in place of the listing.")
+    ] = False,
     define: options.Defines = None,
     platform: options.Platform = None,
     opt_level: options.OptLevel = None,
@@ -45,11 +48,16 @@ def compile_command(
             compiled, _ = find_target(kernel).build(values)
         printed = _dump(compiled, dump_ir, dump_graph) if dump_ir or dump_graph else {}
         sections = [f"# ---- {name} ----\n{text}" for name, text in printed.items()]
-        if output == _STDOUT:
-            sections.append("# ---- listing ----\n" * bool(sections) + compiled.kernel_source)
-        else:
+        data: dict[str, object] = {"kernel": compiled.name, "platform": compiled.platform.name}
+        data["listing"] = compiled.kernel_source
+        if explain:
+            explanation = compiled.explain()
+            sections.append("# ---- decisions ----\n" * bool(sections) + str(explanation))
+            data["decisions"] = explanation.to_list()
+        if output != _STDOUT:
             writing.replace_files({output: compiled.kernel_source.encode()})
-        data = {"kernel": compiled.name, "platform": compiled.platform.name, "listing": compiled.kernel_source}
+        elif not explain:
+            sections.append("# ---- listing ----\n" * bool(sections) + compiled.kernel_source)
         report.finish("\n".join(sections).removesuffix("\n"), data | ({"dumps": printed} if printed else {}))
 
 

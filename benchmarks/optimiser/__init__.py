@@ -1,0 +1,1 @@
+"""The compiler against kernels tuned by hand."""
