@@ -109,7 +109,7 @@ def lower_kernel(
 
 def _attempt(kernel: Kernel, options: Options, choices: Choices, stages: list[tuple[str, Kernel]]) -> Lowering:
     """One trip through the pipeline. `stages` is left with as much of it as succeeded."""
-    in_ascend_dialect = any(isinstance(stmt, Launch) and not stmt.mainline for stmt in kernel.body)
+    in_ascend_dialect = any(isinstance(s, Launch) and not (s.mainline or s.library) for s in kernel.body)
     variables = frozenset(assigned_in(kernel.body))
     context = Context(options, choices, Names(names_in(kernel)), [], variables, in_ascend_dialect)
     stages[:] = [("frontend", kernel)]

@@ -407,6 +407,8 @@ class Launch(Stmt):
     """The body is written for one vector core with all the block's UB, and is yet to be divided."""
     mainline: bool = False
     """The body is in mainline TileLang: program order holds throughout, and a copy joins any two memories."""
+    library: bool = False
+    """The body is an operator of this project's, so how it would fare under TileLang-Ascend is no user's concern."""
 
 
 @node

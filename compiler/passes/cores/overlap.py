@@ -5,8 +5,8 @@ stages at its waits, and later stages lag behind, so that a core starts the next
 
     for i: C1(i); wait; C2(i)   ->   for t: C1(t); wait; C2(t - 1)
 
-On-chip buffers that live across stages get versions too. A loop that carries a value from a later stage back to an
-earlier one stays as it is.
+On-chip buffers that live across stages get versions too, and so do scalars that an earlier stage binds. A loop that
+carries a value from a later stage back to an earlier one stays as it is.
 """
 
 from collections import defaultdict
@@ -36,6 +36,7 @@ from compiler.operations import sync
 from compiler.operations.record import with_arguments
 from compiler.operations.sync import HANDOFF, Step
 from compiler.options import Context
+from compiler.passes.cores.relay import bindings_of, ranges_at, relay_bindings
 from isa_spec.listing import Role
 from isa_spec.machine import Core
 
@@ -87,13 +88,13 @@ class _Pipeline:
             buffers[name] for name in sorted({m["buffer"] for m in markers}) if self._can_deepen(buffers[name], markers)
         ]
         stages = self._stages(depth, markers, {buffer.name for buffer in deepened})
-        replaced: dict[Stmt, Stmt] = {self.loops[core]: self._skewed(core, own) for core, own in stages.items()}
+        replaced: dict[Stmt, Block] = {self.loops[core]: self._skewed(core, own) for core, own in stages.items()}
         depth = max([depth, *(stage.lag + 1 for own in stages.values() for stage in own)])
         for buffer in deepened:
             rotation = self.rotations[buffer.name] = Rotate(Var(self.context.names.fresh("slot"), mutable=True), depth)
             name = buffer.name if buffer.temporary else self.context.names.fresh(f"{buffer.name}_versions")
             self.versioned[buffer] = replace(buffer, name=name, temporary=True, versions=depth, slot=rotation.slot)
-        body = rewrite_statements(self.launch.body, lambda stmt: (replaced.get(stmt, stmt),))
+        body = rewrite_statements(self.launch.body, lambda stmt: replaced.get(stmt, (stmt,)))
         body = update_buffers(rewrite_statements(body, self._deepen), lambda b: self.versioned.get(b, b))
         return replace(self.launch, body=body)
 
@@ -161,8 +162,8 @@ class _Pipeline:
         """The on-chip buffers that pass a value between stages; None if something passes that cannot have versions."""
         loop, stream = self.loops[core], self.streams[core]
         for stage in stages:
-            bound = assigned_in(stage.body)
-            if any(uses(stmt, bound) for other in stages if other.lag != stage.lag for stmt in other.body):
+            changing = assigned_in(stage.body) - bindings_of(stage.body).keys()
+            if any(uses(stmt, changing) for other in stages if other.lag != stage.lag for stmt in other.body):
                 return None
         ranges = inside(self.launch, kernel_ranges(self.kernel))
         liveness = Liveness(stream, ranges)
@@ -180,22 +181,24 @@ class _Pipeline:
                 crossing += [buffer] if any(buffer in part.exposed_at_start for part in users) else []
         return crossing
 
-    def _skewed(self, core: Core, stages: list[_Stage]) -> For:
+    def _skewed(self, core: Core, stages: list[_Stage]) -> Block:
         """Each stage becomes a loop of one trip or none over the same variable, and is pipelined by itself."""
         loop, versions = self.loops[core], stages[-1].lag - stages[0].lag + 1
         time, slot = Var(self.context.names.fresh("time")), Var(self.context.names.fresh("slot"), mutable=True)
         self.versioned |= {buffer: replace(buffer, versions=versions, slot=slot) for buffer in self.crossing[core]}
         choose = (Assign(slot, loop.var % versions, loc=loop.loc),) if self.crossing[core] else ()
+        ranges = ranges_at(loop, self.streams[core], inside(self.launch, kernel_ranges(self.kernel)))
+        setup, bodies = relay_bindings([(s.lag, s.body) for s in stages], loop.var, ranges, self.context.names)
         body = (
             replace(
                 loop,
                 start=maximum(time - s.lag, loop.start),
                 stop=minimum(time - s.lag + 1, loop.stop),
-                body=(*choose, *s.body),
+                body=(*choose, *own),
             )
-            for s in stages
+            for s, own in zip(stages, bodies, strict=True)
         )
-        return For(time, loop.start, loop.stop + stages[-1].lag, tuple(body), loc=loop.loc)
+        return (*setup, For(time, loop.start, loop.stop + stages[-1].lag, tuple(body), loc=loop.loc))
 
 
 def _cut(body: Block) -> list[Block]:

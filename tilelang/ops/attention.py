@@ -1,0 +1,189 @@
+"""`flash_attention`: its arguments, and the choice of its blocks."""
+
+import math
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from isa_spec.dtypes import DType
+from isa_spec.formula import ceil_div, round_up
+from isa_spec.machine import FRACTAL_ROWS, Arch, Memory
+from isa_spec.platform import Platform
+from tilelang.errors import ArgumentError
+from tilelang.ops.attention_kernel import Blocks, attention_kernel
+from tilelang.ops.attention_tasks import Attention, DenseTasks, SparseTasks
+from tilelang.ops.factory import (
+    Overrides,
+    Target,
+    choice,
+    element_type,
+    finite_number,
+    optional_number,
+    switch,
+    tunable,
+    whole_number,
+)
+from tilelang.runtime.kernel import JITKernel
+from tilelang.runtime.tensors import to_numpy
+
+_ROW_UNIT = 2 * FRACTAL_ROWS  # each vector core takes whole fractals
+_HEIGHTS = (256, 128, 64, 32)
+_LENGTHS = (1024, 512, 256, 128, 64, 32)
+_SHORT_QUERIES = 128
+_UB_SCRATCH = 12 * 1024  # for the rows' statistics and the compiler's temporaries
+
+
+def _problem(given: Mapping[str, Any]) -> Attention:
+    batch, heads, seq_q, seq_kv, dim = (whole_number(n, given[n]) for n in ("batch", "heads", "seq_q", "seq_kv", "dim"))
+    kv_heads = optional_number("kv_heads", given["kv_heads"]) or heads
+    if heads % kv_heads:
+        raise ArgumentError(f"kv_heads is {kv_heads}; it must divide heads, which is {heads}")
+    scale = dim**-0.5 if given["scale"] is None else finite_number("scale", given["scale"])
+    if scale <= 0:
+        raise ArgumentError(f"scale is {scale}; it must be above 0")
+    causal = given["causal"]
+    if isinstance(causal, str):
+        choice("causal", causal, ("bottom-right", "top-left"))
+    else:
+        causal = "bottom-right" if switch("causal", causal) else None
+    varlen, sparse = switch("varlen", given["varlen"]), given["block_mask"] is not None
+    page_size, pages = (optional_number(name, given[name]) for name in ("page_size", "pages"))
+    if pages and not page_size:
+        raise ArgumentError("pages needs a page_size")
+    if sparse and (varlen or page_size):
+        raise ArgumentError("a block_mask is planned for fixed lengths, so it cannot go with varlen or page_size")
+    pages = pages or (batch * ceil_div(seq_kv, page_size) if page_size else None)
+    dtype = element_type("dtype", given["dtype"], (DType.F16, DType.BF16))
+    fold = heads // kv_heads if seq_q < _SHORT_QUERIES and not sparse else 1
+    return Attention(batch, heads, kv_heads, seq_q, seq_kv, dim, dtype, scale, causal, varlen, page_size, pages, fold)
+
+
+def _mask_block(given: Any) -> tuple[int, int]:
+    sides = tuple(given) if isinstance(given, tuple | list) and len(given) == 2 else (given, given)
+    rows, cols = (whole_number("mask_block", side, _ROW_UNIT, _ROW_UNIT) for side in sides)
+    return rows, cols
+
+
+def _full_mask(p: Attention, given: Any, block: tuple[int, int]) -> np.ndarray:
+    mask, grid = to_numpy(given), (ceil_div(p.seq_q, block[0]), ceil_div(p.seq_kv, block[1]))
+    if mask.dtype.kind not in "biu":
+        raise ArgumentError(f"block_mask must hold booleans or integers, not {mask.dtype}")
+    try:
+        if mask.shape[-2:] == grid:
+            return np.broadcast_to(mask, (p.batch, p.heads, *grid))
+    except ValueError:
+        pass
+    wanted = f"{grid}, after any of the axes (batch, heads) = {p.batch, p.heads}"
+    raise ArgumentError(f"block_mask has shape {mask.shape}, but blocks of {block} need {wanted}")
+
+
+def _fitted(p: Attention, chip: Platform, rows: int, keys: int) -> Blocks | None:
+    """A step of this size, copied whole if that fits, else streamed, else None."""
+    width, half, room = round_up(p.dim, FRACTAL_ROWS), rows // 2, chip.capacity
+    ub = room[Memory.UB] - _UB_SCRATCH - half * width * 4
+
+    def fits_cube(chunk: int) -> bool:
+        in_l1 = 2 * (rows * width + 4 * chunk * width + 2 * rows * chunk)
+        return in_l1 < room[Memory.L1] and 4 * max(rows * width, min(rows, 128) * chunk) <= room[Memory.L0C]
+
+    versions = 1 if chip.arch is Arch.A2 else 2  # a direct copy has no workspace to wait in
+    if rows <= 128 and fits_cube(keys) and half * (keys * (4 * versions + 2) + width * (4 * versions + 2)) <= ub:
+        return Blocks(rows, keys, keys, half)
+    chunk = math.gcd(keys // 2, 128)
+    strips = [n for n in range(8, half + 1, 8) if half % n == 0 and n * keys * 12 + 2048 * 10 <= ub]
+    if strips and chunk >= FRACTAL_ROWS and fits_cube(chunk):
+        return Blocks(rows, keys, chunk, strips[-1])
+    return None
+
+
+def _cycles(p: Attention, chip: Platform, blocks: Blocks) -> float:
+    """A rough time, to rank blocks by."""
+    rows, keys, width = blocks.block_M, blocks.block_N, round_up(p.dim, FRACTAL_ROWS)
+    tasks = p.matrices * ceil_div(p.rows, rows)
+    cores = min(tasks, chip.cube_cores)
+    seen = max(p.seq_kv - p.seq_q / 2, p.seq_kv / 2) if p.causal else p.seq_kv
+    steps = (seen + keys) / keys - 0.5 if p.causal else ceil_div(p.seq_kv, keys)
+    through_gm = blocks.streamed or chip.arch is Arch.A2
+    traffic = 4 * keys * width + (rows * (12 * keys + 8 * width) if through_gm else 0)
+    l2_rate = min(chip.value("gm.l2_bandwidth") * 1e3 / chip.clock_mhz / cores, 150)
+    cube = keys * width * max(rows, 64) / 2048
+    vector = rows * (10 * keys + 3 * width) / 128 + 400 * (rows // 2 // blocks.strip) + 200
+    step = max(cube, vector, traffic / l2_rate, 4 * keys * width / chip.rate("gm_to_l1"), 1500 if through_gm else 600)
+    return (ceil_div(tasks, cores) * max(steps, 1) + 1) * step
+
+
+def _ranked(p: Attention, chip: Platform, given: Mapping[str, Any]) -> list[Blocks]:
+    block_M = optional_number("block_M", given["block_M"], _ROW_UNIT, _ROW_UNIT)
+    block_N = optional_number("block_N", given["block_N"], FRACTAL_ROWS, FRACTAL_ROWS)
+    heights = {min(rows, round_up(p.rows, _ROW_UNIT)) for rows in ([block_M] if block_M else _HEIGHTS)}
+    lengths = {min(keys, round_up(p.seq_kv, min(keys, 64))) for keys in ([block_N] if block_N else _LENGTHS)}
+    if given["block_mask"] is not None:
+        down, across = _mask_block(given["mask_block"])
+        if block_M and (down % block_M or block_M > across):
+            raise ArgumentError(f"block_M is {block_M}; it must divide a mask block's height, and not pass its width")
+        heights = {rows for rows in (*heights, _ROW_UNIT) if down % rows == 0 and rows <= across}
+    fitting = [blocks for rows in heights for keys in lengths if (blocks := _fitted(p, chip, rows, keys))]
+    if not fitting:
+        sizes = "".join(f", {name}={size}" for name, size in (("block_M", block_M), ("block_N", block_N)) if size)
+        raise ArgumentError(f"attention with dim={p.dim}{sizes} does not fit the memories of {chip.name}")
+    direct_first = chip.arch is not Arch.A2
+    return sorted(fitting, key=lambda b: (direct_first and b.streamed, _cycles(p, chip, b), b.block_M, b.block_N))
+
+
+def _candidates(chip: Platform, **given: Any) -> Iterator[Overrides]:
+    for rank, blocks in enumerate(_ranked(_problem(given), chip, given)[:18]):
+        for stages in (2, 3, 1) if rank < 3 else (2,):
+            yield {"block_M": blocks.block_M, "block_N": blocks.block_N, "stages": stages}
+
+
+def _check_inputs(p: Attention, inputs: Mapping[str, np.ndarray]) -> None:
+    for name, most in (("q_lens", p.seq_q), ("kv_lens", p.seq_kv)):
+        if name in inputs and not ((inputs[name] >= 0) & (inputs[name] <= most)).all():
+            raise ArgumentError(f"{name} must lie from 0 to {most}, but is {inputs[name].tolist()}")
+    if p.page_size and p.pages and inputs.keys() >= {"block_table", "kv_lens"}:
+        table = inputs["block_table"]
+        used = np.arange(table.shape[1]) * p.page_size < inputs["kv_lens"][:, None]
+        for entry, slot in np.argwhere(used & ((table < 0) | (table >= p.pages)))[:1]:
+            raise ArgumentError(f"block_table[{entry}, {slot}] is {table[entry, slot]}, but there are {p.pages} pages")
+
+
+@tunable(_candidates)
+def flash_attention(
+    target: Target,
+    batch: int,
+    heads: int,
+    seq_q: int,
+    seq_kv: int,
+    dim: int,
+    causal: bool | str = False,
+    dtype: Any = "float16",
+    *,
+    scale: float | None = None,
+    kv_heads: int | None = None,
+    block_mask: Any = None,
+    mask_block: int | tuple[int, int] = 128,
+    varlen: bool = False,
+    page_size: int | None = None,
+    pages: int | None = None,
+    block_M: int | None = None,
+    block_N: int | None = None,
+    stages: int = 2,
+) -> JITKernel:
+    """`kernel(q, k, v[, block_table][, q_lens][, kv_lens])` is `softmax(q @ k.T * scale) @ v` for each head.
+
+    Tensors are (batch, heads, seq, dim). docs/operators.md has every keyword.
+    """
+    given, chip = dict(locals()), target.chip
+    p = _problem(given)
+    blocks = _ranked(p, chip, given)[0]
+    schedule: DenseTasks | SparseTasks
+    if block_mask is None:
+        schedule = DenseTasks(p, blocks.block_M, chip)
+    else:
+        block = _mask_block(mask_block)
+        schedule = SparseTasks(p, blocks.block_M, chip, _full_mask(p, block_mask, block), block)
+    func = attention_kernel(p, blocks, schedule, whole_number("stages", stages))
+    check = partial(_check_inputs, p) if p.varlen or p.page_size else None
+    return target.compile("flash_attention", func, "o", schedule.tables, check)
