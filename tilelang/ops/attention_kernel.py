@@ -52,14 +52,18 @@ def attention_kernel(p: Attention, blocks: Blocks, schedule: DenseTasks | Sparse
     run = math.gcd(schedule.run or chunk, chunk)
     always_full = isinstance(schedule, DenseTasks) and not (p.varlen or p.page_size or p.causal or p.seq_kv % block_N)
 
+    def run_of(X: Any, task: Task, key: Any) -> Any:
+        entry, head, start = task.locate(key)
+        return X[entry, head, start : start + (run if always_full else T.clamp(task.keys - key, 0, run)), :]
+
     @T.macro
     def load_keys(X: Any, tile: Any, task: Task, first: Any) -> None:
         """A chunk of K or V. Zeros stand for the keys past the task's last, which may hold anything."""
-        for piece in T.serial(chunk // run):
-            key = first + piece * run
-            entry, head, start = task.locate(key)
-            count = run if always_full else T.clamp(task.keys - key, 0, run)
-            T.copy(X[entry, head, start : start + count, :], tile[piece * run : (piece + 1) * run, :])
+        if run == chunk:
+            T.copy(run_of(X, task, first), tile)
+        else:
+            for piece in T.serial(chunk // run):
+                T.copy(run_of(X, task, first + piece * run), tile[piece * run : (piece + 1) * run, :])
 
     @T.macro
     def weigh(s: Any, weights: Any, rows: Any, top: Any, is_masked: Any) -> None:
@@ -71,8 +75,10 @@ def attention_kernel(p: Attention, blocks: Blocks, schedule: DenseTasks | Sparse
         T.reduce_max(s, block_peak, dim=-1)
         for i in T.Parallel(strip):
             rows.peak[top + i] = T.max(rows.peak[top + i], block_peak[i] * p.scale)
+        T.tile.mul(s, s, p.scale)
         for i, j in T.Parallel(strip, block_N):
-            s[i, j] = T.exp(s[i, j] * p.scale - rows.peak[top + i])
+            s[i, j] = s[i, j] - rows.peak[top + i]
+        T.tile.exp(s, s)
         T.copy(s, weights)
         T.reduce_sum(s, rows.added[top : top + strip], dim=-1)
 
@@ -82,7 +88,8 @@ def attention_kernel(p: Attention, blocks: Blocks, schedule: DenseTasks | Sparse
             T.copy(update, out[top : top + out_strip, :])
         else:
             for i, j in T.Parallel(out_strip, width):
-                out[top + i, j] = out[top + i, j] * rows.decay[top + i] + update[i, j]
+                out[top + i, j] = out[top + i, j] * rows.decay[top + i]
+            T.tile.add(out[top : top + out_strip, :], out[top : top + out_strip, :], update)
 
     @T.macro
     def store(out: Any, total: Any, Out: Any, task: Task, vid: Any) -> None:
@@ -157,11 +164,8 @@ def attention_kernel(p: Attention, blocks: Blocks, schedule: DenseTasks | Sparse
                 first, is_last = step * block_N, step + 1 == steps_of(task)
                 next_turn, next_step = T.if_then_else(is_last, turn + 1, turn), T.if_then_else(is_last, 0, step + 1)
                 is_masked = False if always_full else task.common < first + block_N
-                chunks = (
-                    block_N // chunk
-                    if always_full
-                    else T.clamp(T.ceildiv(task.keys - first, chunk), 1, block_N // chunk)
-                )
+                # A run-time count, which also keeps cross-core sync from pairing chunks with strips one to one.
+                chunks = T.clamp(T.ceildiv(task.keys - first, chunk), 1, block_N // chunk)
                 mine = vid * half
 
                 if step == 0:
