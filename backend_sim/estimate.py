@@ -107,7 +107,7 @@ class Estimate:
     def _run(self, plan: Plan, work: np.ndarray, window: range, share: float) -> Grid:
         """Some blocks, each for a share of its instructions."""
         budgets = tuple(int(share * each[window].mean()) + 1 for each in work) if share < 1 else ()
-        return self._call.launch(replace(plan, window=window, budgets=budgets), _cut_short if budgets else None)
+        return self._call.launch(replace(plan, window=window, budgets=budgets), cut_short if budgets else None)
 
 
 def _work_by_core(grid: Grid) -> np.ndarray:
@@ -133,7 +133,7 @@ def _typical_window(work: np.ndarray, capacity: int, size: int) -> range:
     return range(start, start + length)
 
 
-def _cut_short(grid: Grid, status: int) -> bool:
+def cut_short(grid: Grid, status: int) -> bool:
     """End each core once it has run its budget, or waits for one that has, so that the trace has no stuck wait."""
     if status == Status.HUNG and not grid.current.state.queued:
         grid.current.state.pc = grid.current.program.end

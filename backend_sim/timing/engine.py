@@ -8,7 +8,7 @@ When nothing else can move, the earliest transfer window is served, and whatever
 from backend_sim import handshakes
 from backend_sim.native import I64, native
 from backend_sim.native.intrinsics import clz, popcount
-from backend_sim.timing import agenda, banks, blocks, cross_core, gm, l1, l2, log, unit_flag
+from backend_sim.timing import agenda, banks, blocks, cross_core, gm, instruction_cache, l1, l2, log, unit_flag
 from backend_sim.timing.actions import (
     ADDRESS,
     AMOUNT,
@@ -110,7 +110,8 @@ def _issue(chip: Chip, core: CoreState, program: Program) -> None:
             return
         elapsed = program.events[core.position + 1] * chip.scalar_cycle
         scalar.busy += elapsed
-        scalar.free += elapsed
+        address = program.addresses[instruction + 1]
+        scalar.free = instruction_cache.reach(core.code, address, elapsed, scalar.free + elapsed)
         if pipe.tail >= chip.queue_depth:
             scalar.free = max(scalar.free, pipe.times[(pipe.tail - chip.queue_depth) & chip.ring_mask])
         pipe.positions[pipe.tail & chip.ring_mask] = core.position

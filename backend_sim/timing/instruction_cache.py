@@ -4,10 +4,13 @@ A trace shows only the instructions that make events, so the scalar code between
 between their addresses.
 """
 
+import numpy as np
+
 from backend_sim.native import I64, Record, zeros
 from backend_sim.timing.arrays import clear
 from backend_sim.timing.ticks import TICKS_PER_CYCLE, ticks_of
-from isa_spec.code_size import SCALAR_BYTES, instruction_cache_bytes
+from isa_spec.code_size import SCALAR_BYTES, code_bytes, instruction_cache_bytes
+from isa_spec.listing import Function, Instruction
 from isa_spec.machine import Core
 from isa_spec.platform import Platform
 
@@ -39,6 +42,12 @@ class InstructionCache(Record):
         self.spacing = ticks_of(platform, "gm.same_address")
         self.lines = zeros(max(instruction_cache_bytes(platform, core) // line, 1))
         self.fetches = fetches
+
+
+def addresses(function: Function, platform: Platform) -> np.ndarray:
+    """Where the function's last byte lies, and then where each of its instructions starts."""
+    sizes = [code_bytes([line], platform) for line in function.body if isinstance(line, Instruction)]
+    return np.array([max(sum(sizes) - 1, 0), *np.cumsum([0, *sizes])], np.int64)
 
 
 def load_program(cache: InstructionCache) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from backend_sim.findings import KernelFault
 from backend_sim.native import grown, view, zeros
-from backend_sim.timing import blocks, deadlock, engine, l2, log
+from backend_sim.timing import blocks, deadlock, engine, instruction_cache, l2, log
 from backend_sim.timing.actions import END, PIPE_NUMBERS, Action, Actions
 from backend_sim.timing.chip import CUBE, PIPES_PER_CORE, VECTOR, Chip, Program
 from backend_sim.timing.placement import place_tensors
@@ -53,6 +53,7 @@ class TimingModel:
         self.platform = platform
         self._actions = Actions(listing, platform)
         self._tables: dict[str, tuple[Action, ...]] = {}
+        self._addresses: dict[str, np.ndarray] = {}
 
     def scalar_cycles(self, function: Function, instruction: Instruction) -> int:
         opcode = instruction.opcode
@@ -118,11 +119,13 @@ class TimingModel:
         if trace is None or not len(trace.streams):
             return _NO_PROGRAM
         function = trace.function
-        if function.name not in self._tables:
+        if function.name not in self._addresses:
             instructions = (line for line in function.body if isinstance(line, Instruction))
             self._tables[function.name] = (END, *(self._actions.of(function, line) or END for line in instructions))
+            self._addresses[function.name] = instruction_cache.addresses(function, self.platform)
         return Program(
             actions=self._tables[function.name],
+            addresses=self._addresses[function.name],
             columns=trace.constants.shape[1],
             constants=view(np.require(trace.constants, requirements=["C", "W"])),
             varying=np.require(trace.varying, requirements=["C", "W"]),
