@@ -3,14 +3,14 @@
 import hashlib
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from pathlib import Path
 
 from isa_spec.dtypes import DType
 from isa_spec.machine import BLOCK, FRACTAL_ROWS, REPEAT, Arch, Memory
 from isa_spec.platform_file import Basis, Constant, PlatformError, PlatformFile, suggestion
-from isa_spec.platform_keys import COST_PREFIX, Key, all_keys
+from isa_spec.platform_keys import COST_PREFIX, SCALAR_RATE, Key, all_keys
 
 __all__ = ["ALIASES", "Basis", "Constant", "Platform", "PlatformError", "builtin_platforms", "load_platform"]
 
@@ -38,6 +38,31 @@ class Platform:
     constants: Mapping[str, Constant] = field(compare=False, repr=False)
     """By dotted key, such as `core.queue_depth`."""
     description: str = ""
+    files: tuple[Path, ...] = field(default=(), compare=False, repr=False)
+    """Its own file, and those that it inherits from."""
+
+    @cached_property
+    def keys(self) -> dict[str, Key]:
+        """What a file that extends this one may set."""
+        return all_keys({name: constant.unit for name, constant in self.constants.items()})
+
+    def with_values(self, values: Mapping[str, float]) -> "Platform":
+        """The same chip with fitted times and rates, in the units of `constants`. `source` still loads the original."""
+        constants = dict(self.constants)
+        for key, value in values.items():
+            if value != self.value(key):
+                constants[key] = Constant(value, constants[key].unit, Basis.FITTED)
+        return replace(self, constants=constants, digest=_digest(self.arch, constants))
+
+    def as_written(self, key: str) -> tuple[float, str]:
+        """A value and its unit. The scalar unit's rates read better as whole cycles."""
+        value, unit = self.value(key), self.constants[key].unit
+        return (round(1 / value, 9), "cycles/instruction") if unit == SCALAR_RATE else (value, unit)
+
+    def entry(self, key: str) -> str:
+        """A constant as TOML."""
+        value, unit = self.as_written(key)
+        return f'{{ value = {value:.12g}, unit = "{unit}", basis = "{self.constants[key].basis}" }}'
 
     def value(self, key: str) -> float:
         return self.constants[key].value
@@ -109,12 +134,8 @@ def _builtin(name: str) -> Platform:
     for arch, reference in _REFERENCES.items():
         if name == reference:
             units = {key: entry["unit"] for key, entry in file.entries.items()}
-            return _platform(file, name, arch, file.constants(all_keys(units)))
+            return _platform(file, name, arch, file.constants(all_keys(units)), ())
     return _extend(file, name, ())
-
-
-def _keys_under(parent: Platform) -> dict[str, Key]:
-    return all_keys({name: constant.unit for name, constant in parent.constants.items()})
 
 
 def _from_file(path: Path, children: tuple[Path, ...]) -> Platform:
@@ -123,7 +144,7 @@ def _from_file(path: Path, children: tuple[Path, ...]) -> Platform:
 
 def _extend(file: PlatformFile, source: str, children: tuple[Path, ...]) -> Platform:
     parent = _parent(file, children)
-    return _platform(file, source, parent.arch, {**parent.constants, **file.constants(_keys_under(parent))})
+    return _platform(file, source, parent.arch, {**parent.constants, **file.constants(parent.keys)}, parent.files)
 
 
 def _parent(file: PlatformFile, children: tuple[Path, ...]) -> Platform:
@@ -132,7 +153,7 @@ def _parent(file: PlatformFile, children: tuple[Path, ...]) -> Platform:
         raise file.error("arch", f"arch is {arch!r}; it must be one of {', '.join(Arch)}")
     if extends is None:
         if arch is None:
-            file.constants(_keys_under(_builtin(_REFERENCES[Arch.A2])))  # a misspelt `extends` is the better error
+            file.constants(_builtin(_REFERENCES[Arch.A2]).keys)  # a misspelt `extends` is the better error
             raise file.error("extends", 'the file must say what it builds on, as in `extends = "910B1"`')
         return _builtin(_REFERENCES[Arch(arch.lower())])
     try:
@@ -150,7 +171,14 @@ def _parent(file: PlatformFile, children: tuple[Path, ...]) -> Platform:
     return parent
 
 
-def _platform(file: PlatformFile, source: str, arch: Arch, constants: Mapping[str, Constant]) -> Platform:
+def _digest(arch: Arch, constants: Mapping[str, Constant]) -> str:
+    values = sorted((key, float(constant.value)) for key, constant in constants.items())
+    return hashlib.sha256(repr((arch.value, values)).encode()).hexdigest()[:16]
+
+
+def _platform(
+    file: PlatformFile, source: str, arch: Arch, constants: Mapping[str, Constant], parents: tuple[Path, ...]
+) -> Platform:
     values = {key: constant.value for key, constant in constants.items()}
     cores = int(values["chip.cores"])
     return Platform(
@@ -161,7 +189,8 @@ def _platform(file: PlatformFile, source: str, arch: Arch, constants: Mapping[st
         clock_mhz=values["chip.clock"],
         capacity={memory: int(values[f"memory.{'hbm' if memory is Memory.GM else memory}"]) for memory in Memory},
         source=source,
-        digest=hashlib.sha256(repr((arch.value, sorted(values.items()))).encode()).hexdigest()[:16],
+        digest=_digest(arch, constants),
         constants=constants,
         description=file.text("description") or "",
+        files=(file.path, *parents),
     )

@@ -60,6 +60,7 @@ KEYS: Mapping[str, Key] = {
     "memory.sparse": _size(0, 4 * MB, 4 * BLOCK),
     "launch.start": _TIME,
     "launch.per_core": _TIME,
+    "launch.host_submit": _TIME,
     "launch.block": _CYCLES,
     "core.queue_depth": _count("instructions", 1, 1024),
     "core.issue": _count("cycles", 0, 100_000),
@@ -98,6 +99,8 @@ KEYS: Mapping[str, Key] = {
 }
 
 COST_PREFIX = "cost."
+SCALAR_RATE = "instruction/cycle"
+"""The unit of the scalar unit's costs, which are rounded to whole cycles."""
 _WIDTHS = [f"{bits}bit" for bits in sorted({dtype.bits for dtype in DType})]
 RATE_VARIANTS = (
     *(f"{memory}_{width}" for memory in (Memory.L0A, Memory.L0B) for width in _WIDTHS),

@@ -9,7 +9,7 @@ from rich.progress import track
 
 from benchmarks.silicon import report
 from benchmarks.silicon.plot import correlation_svg
-from benchmarks.silicon.runs import compare, published_runs
+from benchmarks.silicon.runs import compare_all, published_runs
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -24,7 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
     runs = [run for run in runs if not options.group or run.group in options.group]
     rebuilt = track([run for run in runs if run.kernel], "Estimating", console=Console(stderr=True), transient=True)
-    comparisons = [each for run in rebuilt for each in compare(run)]
+    comparisons = compare_all(rebuilt)
     tables = report.figures(comparisons), report.left_out(runs), report.ladders(comparisons)
     print(*tables, report.summary(comparisons), sep="\n\n")
     if options.plot:

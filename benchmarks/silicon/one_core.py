@@ -10,15 +10,14 @@ MOST_REPEATS = 255
 
 
 def banked_add(
-    addresses: tuple[int, int, int], iterations: int, broadcast: bool = False, repeats: int = 64
+    addresses: tuple[int, int, int], iterations: int, broadcast_step: int | None = None, repeats: int = 64
 ) -> T.PrimFunc:
     """One float32 add, again and again. `addresses` pins the two sources and the destination.
 
-    With `broadcast`, each repeat reads one block of the first source. The language has that only as `y - x`, which
-    costs the same.
+    With `broadcast_step`, each repeat reads one block of the first source, that many blocks after the last.
     """
     shape = (repeats, LANES)
-    x_shape = (repeats, BLOCK_LANES) if broadcast else shape
+    x_shape = (repeats, broadcast_step * BLOCK_LANES) if broadcast_step else shape
 
     @T.prim_func
     def main(X: T.Tensor(x_shape, "float32"), Y: T.Tensor(shape, "float32"), Z: T.Tensor(shape, "float32")):
@@ -32,8 +31,15 @@ def banked_add(
                 T.copy(Y, y)
                 T.barrier_all()
                 for _ in T.serial(iterations):
-                    if broadcast:
-                        T.tile.row_expand_sub_experiment(z, y, x)
+                    if broadcast_step:
+                        T.asm(
+                            "vadd.f32 z, x, y, repeat=n, a_blk=0, a_rep=step",
+                            x=x,
+                            y=y,
+                            z=z,
+                            n=repeats,
+                            step=broadcast_step,
+                        )
                     else:
                         T.tile.add(z, x, y)
                 T.barrier_all()

@@ -1,38 +1,25 @@
-"""The published runs in measurements.csv, and what the simulator predicts for each.
+"""The published runs in this folder's CSV files, and what the simulator predicts for each.
 
-A row is one run, with its figures copied from the page named in `source`. `kernel` is the call that rebuilds it;
-without one, `not_rebuilt` says why. `duration` is the whole launch, `loop` is timed inside the kernel, and the other
-figures are a pipe's busy time, averaged over cores.
+The files are in the form that `tilelang calibrate` reads. A row is one run, with its figures copied from the page
+named in `source`. `kernel` is the call that rebuilds it; without one, `not_rebuilt` says why.
 """
 
-import ast
-import csv
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Any
 
 import tilelang
-from benchmarks.silicon import loads, matmul, one_core, vector
 from isa_spec.platform import load_platform
-from tilelang.language import PrimFunc
+from tilelang.cli.calibrator.kernels import parse_defines, split_call
+from tilelang.cli.calibrator.measurements import DURATION, LOOP, Measurement, read_measurements
+from tilelang.cli.target import find_target
 from tilelang.runtime.profile import Profile
 
-FACTORIES: Mapping[str, Callable[..., PrimFunc]] = {
-    "add": vector.add,
-    "gelu": vector.gelu,
-    "load": loads.load,
-    "matmul": matmul.matmul,
-    "banked_add": one_core.banked_add,
-    "total": one_core.total,
-    "softmax": one_core.softmax,
-    "mmad_chain": matmul.mmad_chain,
-}
-DURATION, LOOP = "duration", "loop"
-_INSTRUCTION_BUDGET = 10**10
+_INSTRUCTION_BUDGET = 10**11
 """The add on the scalar unit takes over a second of a core's time."""
-_DESCRIPTIVE_COLUMNS = ("group", "chip", "variant", "kernel", "not_rebuilt", "unit", "source")
 
 
 @dataclass(frozen=True)
@@ -44,6 +31,9 @@ class Run:
     not_rebuilt: str
     measured_us: Mapping[str, float]
     """By metric."""
+    baseline: str = ""
+    is_relative: bool = False
+    """Its figures come from a counter whose rate is in doubt, so only their ratios within the group count."""
 
 
 @dataclass(frozen=True)
@@ -62,29 +52,26 @@ class Comparison:
 
 
 def published_runs() -> list[Run]:
-    with Path(__file__).with_name("measurements.csv").open(encoding="utf-8", newline="") as file:
-        return [_run(row) for row in csv.DictReader(file)]
+    return [_run(row) for path in sorted(Path(__file__).parent.glob("*.csv")) for row in read_measurements(path)]
 
 
-def _run(row: Mapping[str, str]) -> Run:
-    per_us = {"us": 1, "tick_50MHz": 50, "cycle": load_platform(row["chip"]).clock_mhz}
-    figures = {name: text for name, text in row.items() if text and name not in _DESCRIPTIVE_COLUMNS}
-    measured = {metric: float(text) / per_us[row["unit"]] for metric, text in figures.items()}
-    return Run(row["group"], row["chip"], row["variant"], row["kernel"], row["not_rebuilt"], measured)
+def _run(row: Measurement) -> Run:
+    measured = {metric: time.microseconds(load_platform(row.chip).clock_mhz) for metric, time in row.times.items()}
+    is_relative = any(time.is_relative for time in row.times.values())
+    reason = row.others.get("not_rebuilt", "")
+    return Run(row.group, row.chip, row.name, row.kernel, reason, measured, row.baseline, is_relative)
 
 
 def build(kernel: str, platform: str, **changes: Any) -> tilelang.JITKernel:
-    """Compile a call such as `softmax(rows=8)`, with some of its arguments changed."""
-    call = ast.parse(kernel, mode="eval").body
-    assert isinstance(call, ast.Call)
-    arguments = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in call.keywords}
-    function = FACTORIES[ast.unparse(call.func)](**(arguments | changes))
-    return tilelang.compile(function, platform=platform, opt_level=1)
+    """Compile a call such as `module:softmax(rows=8)`, with some of its arguments changed."""
+    spec, arguments = split_call(kernel)
+    return tilelang.compile(find_target(spec).factory(**(arguments | changes)), platform=platform, opt_level=1)
 
 
 @cache
-def _estimate(kernel: str, platform: str, **changes: Any) -> Profile:
-    return build(kernel, platform, **changes).with_options(instruction_budget=_INSTRUCTION_BUDGET).estimate()
+def _estimate(kernel: str, platform: str, changes: str = "") -> Profile:
+    built = build(kernel, platform, **parse_defines(changes))
+    return built.with_options(instruction_budget=_INSTRUCTION_BUDGET).estimate()
 
 
 def compare(run: Run) -> list[Comparison]:
@@ -93,5 +80,17 @@ def compare(run: Run) -> list[Comparison]:
         pipe: share * profile.duration_us for pipe, share in profile.pipes.items()
     }
     if LOOP in run.measured_us:
-        predicted[LOOP] = profile.duration_us - _estimate(run.kernel, run.chip, iterations=0).duration_us
+        predicted[LOOP] = profile.duration_us - _estimate(run.kernel, run.chip, run.baseline).duration_us
     return [Comparison(run, metric, predicted[metric]) for metric in run.measured_us]
+
+
+def compare_all(runs: Iterable[Run]) -> list[Comparison]:
+    """A counter whose rate is in doubt is given the rate that suits its group best."""
+    comparisons = [each for run in runs for each in compare(run)]
+
+    def rescaled(run: Run) -> Run:
+        peers = (each for each in comparisons if each.run.is_relative and each.run.group == run.group)
+        scale = geometric_mean(1 + each.error for each in peers)
+        return replace(run, measured_us={metric: time * scale for metric, time in run.measured_us.items()})
+
+    return [replace(each, run=rescaled(each.run)) if each.run.is_relative else each for each in comparisons]

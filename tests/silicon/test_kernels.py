@@ -59,7 +59,9 @@ def test_gelu(chip):
     ids=["once", "ragged", "reread", "same", "rotated"],
 )
 def test_the_second_core_loads_its_tiles_in_order(memory, changes, origins):
-    kernel = build("load(cores=2, tile=(16, 32), rows=64, cols=64)", "910B1", memory=memory, **changes)
+    kernel = build(
+        "benchmarks.silicon.loads:load(cores=2, tile=(16, 32), rows=64, cols=64)", "910B1", memory=memory, **changes
+    )
     x, seen = random(kernel.params[0].shape, np.float16), []
 
     def note_the_buffer(stop):
@@ -110,7 +112,9 @@ def test_banked_add():
     np.testing.assert_array_equal(result(in_place, x, y), x + y + x)
     blocks = x[:, :8].copy()
     walking = rebuilt("ub_bank_a2", "910B2", "s7_broadcast_walking", iterations=1)
-    np.testing.assert_array_equal(result(walking, blocks, y), y - np.tile(blocks, 8))
+    np.testing.assert_array_equal(result(walking, blocks, y), y + np.tile(blocks, 8))
+    in_phase = rebuilt("ub_bank_a2", "910B2", "s8_broadcast_in_phase", iterations=1)
+    np.testing.assert_array_equal(result(in_phase, x, y), y + np.tile(blocks, 8))
 
 
 @pytest.mark.parametrize("variant", [variant for group, _, variant in RUNS if group == "reduce_micro"])

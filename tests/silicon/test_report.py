@@ -6,7 +6,10 @@ import pytest
 
 from benchmarks.silicon import report
 from benchmarks.silicon.__main__ import main
+from benchmarks.silicon.refit import STARTS, with_entry
 from benchmarks.silicon.runs import Comparison, Run, published_runs
+from isa_spec.platform import load_platform
+from isa_spec.platform_file import PlatformFile
 
 
 def rung(chip, variant, predicted, measured):
@@ -36,10 +39,22 @@ def test_ticks_and_cycles_become_microseconds():
 
 
 def test_the_command_compares_a_group_and_plots_it(tmp_path, capsys):
-    main(["--group", "softmax_one_core", "--group", "mmad_chain", "--plot", str(tmp_path / "plot.svg")])
+    main(["--group", "mmad_chain", "--plot", str(tmp_path / "plot.svg")])
     rows = [line.strip("| ").split(" | ") for line in capsys.readouterr().out.splitlines()]
     errors = [float(row[-1].rstrip("%")) for row in rows if "cube.m" in row]
     assert len(errors) == 4 and max(map(abs, errors)) < 2
-    assert ["950PR", "softmax_one_core", "case2_fused", "the language has no register code"] in rows
     marks = ElementTree.parse(tmp_path / "plot.svg").findall("{*}circle")
-    assert len(marks) == 5 + 4  # the figures, and the legend
+    assert len(marks) == 4 + 3  # the figures, and the legend
+
+
+def test_a_refit_changes_the_key_of_the_right_table():
+    text = "[a]\nrate = 1\n\n[b]\nmiss_rate = 2\nrate = 3\n"
+    assert with_entry(text, "b.rate", "4") == text.replace("3", "4")
+    with pytest.raises(ValueError, match="no line for a.miss_rate"):
+        with_entry(text, "a.miss_rate", "4")
+
+
+@pytest.mark.parametrize("chip", STARTS)
+def test_no_fit_starts_from_the_result_of_an_earlier_one(chip):
+    fitted = {name for name, constant in load_platform(chip).constants.items() if constant.basis == "fitted"}
+    assert fitted and fitted <= set(PlatformFile(STARTS[chip]).entries)
