@@ -113,6 +113,13 @@ class HostCore:
             filled_by=zeros(ceil_div(self.program.body.extents.get(Memory.L0C, 0), L0C_FRACTAL)),
         )
 
+    def connect(self, team: "list[HostCore]") -> None:
+        """Let it address the memories of its block's other cores."""
+        self.peers = [core for core in team if core.kind is not self.kind]
+        for region in self.program.body.outbound:
+            if base_of(region) in self.program.slots:
+                self.write(base_of(region), self.memory_of(region).ctypes.data)
+
     def describe(self, block: int | None = None) -> str:
         which = "the cube core" if self.kind is CoreKind.CUBE else f"vector core {self.sub_block}"
         return f"{which} of block {self.state.block if block is None else block}"
@@ -125,6 +132,8 @@ class HostCore:
 
     def memory_of(self, region: Region) -> np.ndarray:
         """The bytes that the addresses in a region count from."""
+        if region.peer is not None:
+            return self.peers[region.peer].memories[region.memory]
         data = self._tensors[region.name].data if region.memory is Memory.GM else self.memories[region.memory]
         assert data is not None
         return data
@@ -184,6 +193,8 @@ class Grid:
         self.cores = [
             HostCore(self, team, position) for team in range(plan.teams) for position in range(len(plan.programs))
         ]
+        for core in self.cores:
+            core.connect(self.cores[core.state.team * len(plan.programs) :][: len(plan.programs)])
         self.machine = Machine(
             cores=tuple(core.state for core in self.cores),
             team_size=len(plan.programs),

@@ -13,6 +13,10 @@ FRACTAL_ROWS = 16
 EVENT_IDS = 8
 CROSS_IDS = 16
 CROSS_COUNTER_MAX = 15
+INTRA_MODE = 4
+"""The 950's mode of signal between the cube core and one vector core. It has counters of its own."""
+CROSS_COUNTERS = 3 * CROSS_IDS
+"""In a cube core: those of modes 0 to 2, then those of `INTRA_MODE` for each vector core."""
 
 
 class Arch(StrEnum):

@@ -45,6 +45,8 @@ class Operand:
     """Of an address, in bytes. None is the size of the instruction's `dtype`."""
     reserved: tuple[int, ...] = ()
     """Values within its limits that mean nothing, and are refused."""
+    sub_block: int | str | None = None
+    """Set for an address in another core of the block: which one of its kind, or the suffix that ends in that."""
 
 
 def address(name: str, *memories: Memory, align: int | None) -> Operand:
@@ -160,6 +162,12 @@ class Opcode:
             return self.pipe
         name = form[self.suffixes.index(self.pipe)]
         return Pipe.S if name == "all" else Pipe(name)
+
+    def peer_of(self, operand: Operand, form: Form) -> int | None:
+        """For an address in a core of the other kind, the number of that core within the block."""
+        if isinstance(operand.sub_block, str):
+            return int(form[self.suffixes.index(operand.sub_block)][-1])
+        return operand.sub_block
 
     def bind(self, arch: Arch, form: Form, values: Iterable[Any], state: Mapping[str, Any]) -> Operands:
         fields = dict(zip((operand.name for operand in self.operands), values, strict=True))

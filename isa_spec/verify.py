@@ -28,7 +28,7 @@ from isa_spec.listing import (
     Value,
     register_name,
 )
-from isa_spec.machine import PIPES, Core, Memory, has_flag
+from isa_spec.machine import PIPES, Arch, Core, Memory, has_flag
 from isa_spec.operand_syntax import EXPECTED
 from isa_spec.platform import Platform
 from isa_spec.printer import format_value
@@ -122,6 +122,13 @@ def _verify_launch(launch: Launch, listing: Listing, platform: Platform) -> None
     most = platform.vector_cores // platform.cube_cores
     if launch.vector is not None and not 1 <= launch.vector_cores <= most:
         raise ListingError(f"vector_cores is {launch.vector_cores}; a block of {platform.name} has 1 to {most}")
+    present = {Core.CUBE: int(launch.cube is not None), Core.VECTOR: launch.vector_cores * (launch.vector is not None)}
+    for function in (each for each in listing.functions if each.name in (launch.cube, launch.vector)):
+        for line in (line for line in function.body if isinstance(line, Instruction)):
+            peers = [line.opcode.peer_of(operand, line.form) for operand in line.opcode.operands]
+            if any(peer is not None and peer >= present[function.core.other] for peer in peers):
+                name, other = spell_mnemonic(line.opcode, line.form), function.core.other
+                raise ListingError(f"{name} writes to a {other} core that this launch does not have", line.origin)
 
 
 def _doubtful_names(listing: Listing, names: Collection[str]) -> set[str]:
@@ -163,7 +170,8 @@ class _FunctionVerifier:
 
     def _verify_buffer(self, buffer: Buffer) -> None:
         memory, core = buffer.memory, self._function.core
-        if memory.core is not core:
+        reachable = self._platform.arch is Arch.A5 and memory in (Memory.UB, Memory.L1)
+        if memory.core is not core and not reachable:
             raise ListingError(f"{buffer.name} is in {memory.name}, which a {core} core does not have")
         if min(buffer.address, buffer.size, *buffer.shape) < 0:
             raise ListingError(f"{buffer.name} has a negative address, size or dimension")
@@ -226,6 +234,6 @@ class _FunctionVerifier:
             return unknown("tensor or buffer", base, self._bases)
         if memory not in operand.memories:
             return f"{base} is in {memory.name}, not {' or '.join(each.name for each in operand.memories)}"
-        if memory.core is core.other:
+        if memory.core is core.other and operand.sub_block is None:
             return f"a {core} core has no {memory.name}"
         return None

@@ -67,7 +67,7 @@ def _conflict_finding(grid: Grid, entry: list[int]) -> Finding:
     region = grid.executable.numbering.regions[entry[Report.REGION]]
     what = f"bytes {max(entry[Report.START], 0)} to {entry[Report.STOP] - 1} of {region.name}"
     theirs = "them"
-    if region not in earlier.site.regions.values():
+    if region.name not in (each.name for each in earlier.site.regions.values()):
         aliases = (each.name for each in earlier.site.regions.values() if each.memory is region.memory)
         theirs = f"them, through {' or '.join(dict.fromkeys(aliases))}"
     same_core = earlier.where() == later.where()

@@ -117,6 +117,10 @@ class Tracker:
         start = self._gm_end
         for core in grid.cores:
             start = self._attach_core(core, start, grid.queue_depth)
+        for core in grid.cores:
+            for region in core.program.body.outbound:
+                assert region.peer is not None
+                core.state.places[region.number] = core.peers[region.peer].state.places[region.number]
         grid.machine.checks, grid.machine.checking = state, True
 
     def _attach_core(self, core: HostCore, start: int, queue_depth: int) -> int:
@@ -125,7 +129,7 @@ class Tracker:
         for memory, extent in core.program.body.extents.items():
             bases[memory] = start
             start += round_up(extent, LARGE_PAGE)
-        for region in core.program.body.regions.values():
+        for region in (*core.program.body.regions.values(), *core.program.body.inbound):
             places[region.number] = bases[region.memory] + region.address
         state.end_tracked, state.places = start, places.data
         state.unmatched, state.last_set, state.consumed = zeros(EVENTS), zeros(EVENTS), zeros(EVENTS)

@@ -32,6 +32,8 @@ _END_OF_STREAM = -1
 
 def base_of(region: Region) -> Hashable:
     """The slot for the host address of a tensor or an on-chip memory."""
+    if region.peer is not None:
+        return region.memory, region.peer
     return ("base", region.name) if region.memory is Memory.GM else region.memory
 
 

@@ -1,7 +1,7 @@
 """A listing, numbered: its instructions as sites, and the bases of its addresses as regions."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -38,6 +38,8 @@ class Region:
     address: int = 0
     size: int = 0
     """Only a run knows a tensor's."""
+    peer: int | None = None
+    """Set for bytes in a core of the other kind: the number of that core within the block."""
 
     def overlaps(self, other: "Region") -> bool:
         if self.memory is Memory.GM or self.memory is not other.memory:
@@ -159,6 +161,13 @@ class Body:
     """The index of the site that follows each."""
     regions: Mapping[str, Region]
     """Its buffers, and the whole memories that it addresses."""
+    inbound: list[Region] = field(default_factory=list)
+    """The regions of its memories that the other cores of a block write."""
+
+    @cached_property
+    def outbound(self) -> tuple[Region, ...]:
+        """The regions that it addresses in other cores."""
+        return tuple({r: None for site in self.sites for r in site.regions.values() if r.peer is not None})
 
     @cached_property
     def written(self) -> frozenset[Region]:
@@ -168,7 +177,7 @@ class Body:
     def extents(self) -> dict[Memory, int]:
         """How much of each on-chip memory it can reach."""
         ends: dict[Memory, int] = {}
-        for region in self.regions.values():
+        for region in (*self.regions.values(), *self.inbound):
             ends[region.memory] = max(ends.get(region.memory, 0), region.address + region.size)
         return ends
 
@@ -188,11 +197,16 @@ class Numbering:
         self.tensors = {name: self._region(name, Memory.GM) for name in self.params}
         streams = (function for function in listing.functions if function.dialect is Dialect.STREAM)
         self.bodies = {function.name: self._body(function) for function in streams}
+        for launch in listing.launches:
+            if launch.cube is not None and launch.vector is not None:
+                cube, vector = self.bodies[launch.cube], self.bodies[launch.vector]
+                cube.inbound.extend(vector.outbound)
+                vector.inbound.extend(cube.outbound)
 
     def declaration(self, region: Region) -> Tensor | Buffer | None:
         if region.memory is Memory.GM:
             return self.params[region.name]
-        owner = next(body for body in self.bodies.values() if region in body.regions.values())
+        owner = next(body for body in self.bodies.values() if region in (*body.regions.values(), *body.outbound))
         return next((buffer for buffer in owner.function.buffers if buffer.name == region.name), None)
 
     def _region(self, name: str, memory: Memory, address: int = 0, size: int = 0) -> Region:
@@ -202,6 +216,7 @@ class Numbering:
     def _body(self, function: Function) -> Body:
         own = {each.name: self._region(each.name, each.memory, each.address, each.size) for each in function.buffers}
         first, labels = len(self.sites), {}
+        far: dict[tuple[Region, int], Region] = {}
         for line in function.body:
             index = len(self.sites) - first
             if isinstance(line, Label):
@@ -213,7 +228,14 @@ class Numbering:
                 if base not in own and base not in self.tensors:
                     own[base] = self._region(base, ON_CHIP[base], 0, self.platform.capacity[ON_CHIP[base]])
             regions = {name: own.get(base) or self.tensors[base] for name, base in bases.items()}
+            for operand in line.opcode.operands:
+                if (peer := line.opcode.peer_of(operand, line.form)) is not None:
+                    if (key := (regions[operand.name], peer)) not in far:
+                        far[key] = replace(key[0], number=len(self.regions), peer=peer)
+                        self.regions.append(far[key])
+                    regions[operand.name] = far[key]
             self.sites.append(Site(len(self.sites), index, function, line, self.platform.arch, arguments, regions))
+        own = {name: region for name, region in own.items() if region.memory.core is function.core}
         return Body(function, tuple(self.sites[first:]), labels, own)
 
 

@@ -36,9 +36,11 @@ class ControlSlice:
         """The tensors that those sites read."""
         self.writes = False
         """Whether any of them writes to memory."""
+        self._delivered: set[Region] = set()
+        """What one core writes in another's memory, where those sites read it."""
         known = None
-        while known != (len(self.tensors), self.writes):  # what one core reads from GM, any other may have written
-            known = len(self.tensors), self.writes
+        while known != (now := (len(self.tensors), len(self._delivered), self.writes)):
+            known = now  # what one core reads, any other may have written
             for body in numbering.bodies.values():
                 self._slice(body)
 
@@ -53,7 +55,12 @@ class ControlSlice:
             for region in written:
                 reaches |= sharing.get(region, 0)
             is_order = self.writes and site.effect in SYNC_ACTIONS
-            if is_order or live & reaches or not self.tensors.isdisjoint(written):
+            if (
+                is_order
+                or live & reaches
+                or not (self.tensors.isdisjoint(written) and self._delivered.isdisjoint(written))
+            ):
+                self._delivered.update(far for far in body.inbound for own, _ in site.uses if far.overlaps(own))
                 self.sites.add(site)
                 self.writes |= bool(written)
                 live = live & ~(sets | _overwritten(site, body)) | self._reads(site)

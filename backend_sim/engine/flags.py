@@ -75,12 +75,12 @@ def barrier(machine: Machine, core: Core, words: I64, packet: int) -> int:
 
 
 def barrier_all(machine: Machine, core: Core, words: I64, packet: int) -> int:
-    """Whatever a pipe knows of other cores it learnt through the scalar pipe, so only this core's stamps change."""
     if core.queued > core.lengths[SCALAR_PIPE]:
         return Status.BLOCKED
     if machine.checking:
         surplus.watch(machine.checks, core, words, packet)
         for pipe in range(MOST_PIPES):
+            join(core.clocks, 0, core.clocks, pipe * machine.checks.width, machine.checks.width)  # news of other cores
             core.clocks[core.agent + pipe] = words[packet + Packet.STAMP]
         core.news = ALL_PIPES
     return Status.DONE

@@ -37,7 +37,7 @@ class Frame:
     def write(self, emit: Callable[["Frame"], None]) -> None:
         with self.code.when(reduce(or_, (each.span for each in self._footprints.values())).eq(0)):
             self._leave(DONE)
-        (target,) = (each for each in self._footprints.values() if Use.WRITE in each.use)
+        target = next(each for each in self._footprints.values() if Use.WRITE in each.use)  # any other is its twin
         if isinstance(target, Strided) or Use.READ in target.use:
             self.decline_if(~self._is_one_to_one(target))
         self._set_sources_aside(target)
@@ -106,7 +106,7 @@ class Frame:
         sizes = {
             name: self._is_at_risk(source, target).choose(source.span, 0)
             for name, source in self._footprints.items()
-            if source is not target and self._memories[name] & self._memories[target.operand]
+            if Use.READ in source.use and source is not target and self._memories[name] & self._memories[target.operand]
         }
         if not sizes:
             return

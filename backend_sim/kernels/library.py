@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 
 import isa_spec
-from backend_sim.kernels import convolution, cross_lane, lanewise, mmad, rearrange, sorting, transfers  # noqa: F401  (they fill KERNELS)
+from backend_sim.kernels import convolution, cross_lane, direct, lanewise, mmad, rearrange, sorting, transfers  # noqa: F401  (they fill KERNELS)
 from backend_sim.kernels.code import Code
 from backend_sim.kernels.frame import KERNELS, Frame
 from backend_sim.native import load_library, source_key

@@ -10,7 +10,7 @@ from backend_sim.timing.l1 import L1Reads
 from backend_sim.timing.log import Log
 from backend_sim.timing.ticks import ticks_of
 from backend_sim.timing.unit_flag import FullBits
-from isa_spec.machine import CROSS_COUNTER_MAX, CROSS_IDS, Core, Memory, Pipe
+from isa_spec.machine import CROSS_COUNTER_MAX, CROSS_COUNTERS, CROSS_IDS, Core, Memory, Pipe
 from isa_spec.platform import VECTOR_CORES_PER_CUBE, Platform
 from isa_spec.unit_flag import L0C_FRACTAL
 
@@ -180,9 +180,9 @@ def _core(platform: Platform, number: int, ring: int, fetches: dict[Core, CodeFe
         flags=zeros(FLAGS),
         flag_times=zeros(FLAGS),
         sent=zeros(CROSS_MODES * CROSS_IDS),
-        raised=zeros(CROSS_IDS),
-        taken=zeros(CROSS_IDS),
-        raised_times=zeros(CROSS_IDS * SIGNALS_HELD),
+        raised=zeros(CROSS_COUNTERS),
+        taken=zeros(CROSS_COUNTERS),
+        raised_times=zeros(CROSS_COUNTERS * SIGNALS_HELD),
         cached_lines=zeros(int(platform.value("scalar_cache.size") // platform.value("scalar_cache.line"))),
     )
 

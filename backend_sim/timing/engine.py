@@ -197,7 +197,7 @@ def _start(chip: Chip, core: CoreState, pipe: PipeState, action: Action, now: in
         case Step.SET_CROSS:
             cross_core.send(chip, core, values[ID], values[MODE], max(now, pipe.done))
         case Step.WAIT_CROSS:
-            raised = cross_core.receive(core, values[ID])
+            raised = cross_core.receive(core, cross_core.awaited(core, action, values))
             return _BLOCKED if raised == cross_core.NOT_YET else max(now, raised)
         case Step.BARRIER:
             return max(now, pipe.done)

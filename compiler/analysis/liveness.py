@@ -86,6 +86,8 @@ class Liveness:
                 if (outlasts and not renewed) or buffer in iteration.exposed:
                     lifetime |= extent
             borrows = any(other != buffer and share_bytes(buffer, other) for other in self.touched if buffer.pinned)
+            if buffer.handoff:  # another core may fill it at any time
+                lifetime = ALWAYS
             result[buffer] = lifetime | Lifetime(0, 0) if borrows and buffer in self.exposed_at_start else lifetime
         return result
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from compiler.interpreter.values import Evaluator
 from compiler.ir.functions import cast
 from compiler.ir.nodes import Buffer, Const, Expr, Var, View
 from isa_spec.dtypes import DType
-from isa_spec.machine import Arch, Core, Memory
+from isa_spec.machine import CROSS_IDS, INTRA_MODE, Arch, Core, Memory
 from isa_spec.numerics import Rounding, bits_float, convert
 from isa_spec.record import INITIAL_STATE
 
@@ -175,6 +175,11 @@ class CoreState:
         """The block's cores of the other kind."""
         return [core for core in self.block_cores if core.kind is not self.kind]
 
+    def reaching(self, partner: int) -> CoreState:
+        """This core, but with the memories of the other kind being those of one partner."""
+        other = self.partners[partner]
+        return replace(self, spaces={**self.spaces, other.kind: other.spaces[other.kind]})
+
     def count(self, event: Hashable) -> int:
         """Do something that other cores may wait for, and return how often this core has now done it."""
         self.counts[event] += 1
@@ -199,4 +204,11 @@ class CoreState:
         def arrived(mode: int) -> int:
             return min((core.counts["signal", flag, mode] for core in senders[mode]), default=0)
 
-        self.wait_until(f"cross flag {flag}", lambda: sum(map(arrived, senders)) >= needed)
+        def from_one_core() -> int:
+            if self.kind is Core.VECTOR:
+                sender, number = 0, flag + CROSS_IDS * (self.block_cores.index(self) - 1)
+            else:
+                sender, number = divmod(flag, CROSS_IDS)
+            return sum(core.counts["signal", number, INTRA_MODE] for core in self.partners[sender : sender + 1])
+
+        self.wait_until(f"cross flag {flag}", lambda: sum(map(arrived, senders)) + from_one_core() >= needed)

@@ -68,6 +68,8 @@ def _view(core: CoreState, stmt: Instr, bound: Operands, footprint: Footprint) -
     buffer, offset = address.buffer, getattr(bound, operand.name)
     if not footprint.span:
         return footprint.view(np.empty(0, np.uint8), 0)
+    if (peer := stmt.opcode.peer_of(operand, stmt.form)) is not None:
+        core = core.reaching(peer)
     data, first = core.bytes_of(buffer), offset + footprint.offset
     if not 0 <= first <= len(data) - footprint.span:
         raise InterpreterError(f"bytes {first} to {first + footprint.span} are outside {buffer.name}'s {len(data)}")

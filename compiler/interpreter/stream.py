@@ -157,7 +157,8 @@ class Stream:
     def _performers(self, op: Op) -> Iterator[CoreState]:
         """This core; but a direct copy in the cube core's scope is made once for each vector core."""
         core = self.core
-        if self.launch is None or core.kind is not Core.CUBE or Core.VECTOR not in owners_of(core, op):
+        is_plain = core.kind is not Core.CUBE or Core.VECTOR not in owners_of(core, op) or "receiver" in op.args
+        if self.launch is None or is_plain:
             yield core
             return
         for vector in core.partners:

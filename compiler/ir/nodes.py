@@ -145,7 +145,7 @@ class Buffer(Node):
     slot: Var | None = None
     """Which version every access means. With no slot, flat offsets reach all the versions."""
     handoff: bool = False
-    """Copies through this GM buffer are paired between the cube and vector cores."""
+    """Copies through it are paired between the cube and vector cores. On chip, the other kind of core fills it."""
     temporary: bool = False
     """The compiler made it, so no program can see its padding or order its uses."""
     loc: Location | None = None

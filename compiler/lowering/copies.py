@@ -5,6 +5,7 @@ from compiler.ir.build import ONE, call, view
 from compiler.ir.nodes import Expr, Lanes, Map, Op, View
 from compiler.lowering.builder import Builder, lowers
 from compiler.lowering.cube_copies import load_l0, load_l1, store_l0c
+from compiler.lowering.direct_copies import send_l0c, send_ub
 from compiler.lowering.operand import is_contiguous
 from compiler.lowering.ub_copies import load_ub, store_ub
 from compiler.operations.copy import COPY
@@ -47,6 +48,8 @@ _BY_PATH = {
     (Memory.L1, Memory.L0A): load_l0,
     (Memory.L1, Memory.L0B): load_l0,
     (Memory.L0C, Memory.GM): store_l0c,
+    (Memory.L0C, Memory.UB): send_l0c,
+    (Memory.UB, Memory.L1): send_ub,
 }
 
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from operator import add, sub
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from compiler.ir.build import ONE
+from compiler.ir.build import ONE, ZERO
 from compiler.ir.functions import cast
 from compiler.ir.nodes import Op, View
-from compiler.operations.record import operation
+from compiler.operations.record import operation, with_arguments
 from isa_spec.footprint import Use
 from isa_spec.instructions.vector_cross_lane import REDUCTIONS
 from isa_spec.machine import Memory
@@ -37,9 +38,12 @@ def COPY(core: CoreState, op: Op) -> None:
     transpose: from L1 to L0, `dst[i, j] = src[j, i]`. The destination's extents give the size on this path.
     atomic: "add", to add into GM.
     l2_bypass: to or from GM, allocate nothing in L2. It changes no value.
-    unit_flag: from L0C to GM, the mode of the fixpipe's unit flag, an integer expression. It only orders.
+    unit_flag: from L0C, the mode of the fixpipe's unit flag, an integer expression. It only orders.
     whole_tile: from L1 to L0A, use the one instruction that reorders a whole tile. It changes no value.
+    receiver: from L0C to UB on the cube core, who gets it: "v0", "v1", or each half of the "rows" or "cols".
     """
+    if "receiver" in op.args:
+        return _send(core, op)
     src, dst = op["src"], op["dst"]
     path = core.memory_of(src.buffer), core.memory_of(dst.buffer)
     if path[0] is Memory.GM:
@@ -61,7 +65,19 @@ def COPY(core: CoreState, op: Op) -> None:
         values = REDUCTIONS[op["atomic"]][0](widen(held, dtype), widen(values, dtype))
     elif path[0] is Memory.GM:
         _pad(core, op, int(np.broadcast_to(moving, values.shape).sum()))
-    core.store_where(dst.buffer, targets, values, moving)
+    return core.store_where(dst.buffer, targets, values, moving)
+
+
+def _send(core: CoreState, op: Op) -> None:
+    src, receiver = op["src"], op["receiver"]
+    parts = {int(receiver == "v1"): src}
+    if receiver in ("rows", "cols"):
+        axis = len(src.origin) - 1 - (receiver == "rows")
+        step = [extent // 2 if n == axis else ZERO for n, extent in enumerate(src.extents)]
+        half = replace(src, extents=tuple(map(sub, src.extents, step)))
+        parts = {0: half, 1: replace(half, origin=tuple(map(add, src.origin, step)))}
+    for number, part in parts.items():
+        COPY.meaning(core.reaching(number), with_arguments(op, src=part, receiver=None))
 
 
 def _long_axes(view: View) -> list[int]:

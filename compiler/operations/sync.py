@@ -40,7 +40,7 @@ def SET_CROSS(core: CoreState, op: Op) -> None:
 
 @operation("wait_cross")
 def WAIT_CROSS(core: CoreState, op: Op) -> None:
-    """Wait for the cross-core counter `id`."""
+    """Wait for the cross-core counter `id`, of `mode` if that is 4. Only `pipe` need wait, if given."""
     core.await_signal(core.scalar(op["id"]))
 
 
@@ -65,10 +65,11 @@ class Step(StrEnum):
 
 @operation("handoff")
 def HANDOFF(core: CoreState, op: Op) -> None:
-    """One `step` of passing the GM `buffer` (a name) through the numbered `channel` between a block's cores.
+    """One `step` of passing `buffer` (a name) through the numbered `channel` between a block's cores.
 
     The n-th AWAIT waits for the n-th PUBLISH, and the n-th ACQUIRE for RELEASE number n - `capacity`. The
-    cube core waits for all the block's vector cores.
+    cube core waits for all the block's vector cores. The buffer is in GM, or on the 950 in the reader's own memory;
+    then `renews` says that every hand-off writes the same elements.
     """
     channel, step = core.scalar(op["channel"]), Step(op["step"])
     needed = core.count((channel, step))

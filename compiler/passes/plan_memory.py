@@ -33,14 +33,17 @@ def run(kernel: Kernel, context: Context) -> Kernel:
         body = prune(body, keep=lambda stmt: isinstance(stmt, While))
         lifetimes = liveness.lifetimes()
         used = dict.fromkeys(buffer.storage for buffer in buffers_in(body))
+        used |= dict.fromkeys(buffer for buffer in buffers_in(launch) if buffer.handoff)
         addresses: dict[Buffer, int] = {}
         for memory in (memory for memory in Memory if memory.core is scope.core):
             own = {buffer: lifetimes.get(buffer, ALWAYS) for buffer in used if buffer.memory is memory}
             addresses |= _place(own, memory, launch.reuse_memory, context)
             _note_reserved_bytes(own, memory, launch.reuse_memory, context)
+        lent.update({buffer: address for buffer, address in addresses.items() if buffer.handoff})
         return update_buffers(body, lambda b: replace(b, address=addresses[b]) if b in addresses else b)
 
-    return map_streams(kernel, plan)
+    lent: dict[Buffer, int] = {}  # the tiles that another core's stream names too
+    return update_buffers(map_streams(kernel, plan), lambda b: replace(b, address=lent[b]) if b in lent else b)
 
 
 def _place(lifetimes: Mapping[Buffer, Lifetime], memory: Memory, reuse: bool, context: Context) -> dict[Buffer, int]:

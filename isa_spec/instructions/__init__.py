@@ -2,6 +2,7 @@
 
 from isa_spec.instructions import (
     cube,
+    direct,
     dma,
     fixpipe,
     img2col,
@@ -21,6 +22,7 @@ from isa_spec.record import OPCODES
 __all__ = [
     "OPCODES",
     "cube",
+    "direct",
     "dma",
     "fixpipe",
     "img2col",

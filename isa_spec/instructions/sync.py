@@ -2,11 +2,15 @@
 
 from typing import Any
 
-from isa_spec.machine import CROSS_IDS, EVENT_IDS, Arch, Core, Pipe, has_flag
+from isa_spec.machine import CROSS_IDS, EVENT_IDS, INTRA_MODE, Arch, Core, Pipe, has_flag
 from isa_spec.record import Cost, Effect, Kind, Operand, forms, instruction
 
 _EVENT = Operand("id", Kind.INT, limits=(0, EVENT_IDS - 1))
 _COUNTER = Operand("id", Kind.INT, limits=(0, CROSS_IDS - 1))
+_INTRA = (
+    Operand("id", Kind.INT, limits=(0, 2 * CROSS_IDS - 1)),
+    Operand("mode", Kind.INT, named=True, default=INTRA_MODE, limits=(INTRA_MODE, INTRA_MODE)),
+)
 _PAIRS = dict.fromkeys(
     Arch, tuple((src, dst) for src in Pipe for dst in Pipe if any(has_flag(core, src, dst) for core in Core))
 )
@@ -61,6 +65,35 @@ _sync(
     Effect.WAIT_CROSS,
     "Stop issue until this core's counter is above 0, and take 1 from it. Work already queued goes on.",
     _COUNTER,
+)
+_sync(
+    "wait_cross_on",
+    Effect.WAIT_CROSS,
+    "As `wait_cross`, but hold only one pipe, and let issue go on.",
+    _COUNTER,
+    pipe="pipe",
+    suffixes=("pipe",),
+    forms={Arch.A5: forms(_QUEUED)[Arch.A5]},
+)
+_sync(
+    "set_intra",
+    Effect.SET_CROSS,
+    "Signal between the cube core and one vector core (mode 4), once all earlier work of the pipe is complete.\n\n"
+    "A vector core has ids 0 to 15. The cube core's ids 0 to 15 pair with those of vector core 0, and 16 to 31 "
+    "with those of vector core 1. These counters are separate from those of `set_cross`.",
+    *_INTRA,
+    pipe="pipe",
+    suffixes=("pipe",),
+    forms={Arch.A5: forms(_QUEUED)[Arch.A5]},
+)
+_sync(
+    "wait_intra",
+    Effect.WAIT_CROSS,
+    "Hold a pipe until a counter of `set_intra` is above 0, and take 1 from it. Only a wait on S stops issue.",
+    *_INTRA,
+    pipe="pipe",
+    suffixes=("pipe",),
+    forms={Arch.A5: forms(Pipe)[Arch.A5]},
 )
 _sync(
     "flush_cache",

@@ -129,7 +129,13 @@ def lay_out(rng, run):
 
 
 def without_nan_payloads(memory, run):
-    target, o = run.footprints[0], run.operands
+    for target in (footprint for footprint in run.footprints if Use.WRITE in footprint.use):
+        memory = without_nan_payloads_in(target, memory, run)
+    return memory
+
+
+def without_nan_payloads_in(target, memory, run):
+    o = run.operands
     dtype = getattr(o, "to", getattr(o, "dtype", DType.U8))
     makes_no_nan = run.opcode.mnemonic in ("copy_gm_ub", "nd2nz", "vcmp", "vcmps", "mmad", "vsort32", "vmerge")
     makes_no_nan |= run.opcode.mnemonic == "mmad_bias"

@@ -26,7 +26,8 @@ def some_value(operand):
 
 @pytest.mark.parametrize("platform", PLATFORMS, ids=lambda platform: platform.name)
 def test_every_cost_has_a_table(platform):
-    assert {f"cost.{opcode.cost.key}.rate" for opcode in OPCODES.values()} <= set(platform.constants)
+    own = [opcode for opcode in OPCODES.values() if opcode.forms.get(platform.arch)]
+    assert {f"cost.{opcode.cost.key}.rate" for opcode in own} <= set(platform.constants)
 
 
 @pytest.mark.parametrize("opcode", [opcode for opcode in OPCODES.values() if opcode.effect is Effect.WORK], ids=str)

@@ -16,6 +16,7 @@ from tilelang.language.tensors import Element, Tensor, differ, is_region, is_str
 
 _L1 = (Memory.L1, Unplaced.SHARED)
 _L0_OPERAND = (Memory.L0A, Memory.L0B, Unplaced.FRAGMENT)
+_RESULTS = (Memory.GM, Memory.UB, Unplaced.SHARED)
 _ACCUMULATOR = (Memory.L0C, Unplaced.FRAGMENT)
 
 
@@ -33,7 +34,7 @@ def copy(
 
     A GM side is clamped to its tensor, and a short load fills the rest of `dst` with `pad_value`. `transpose` applies
     from L1 to L0, and `enable_relu` from L0C. With `l2="bypass"`, a copy to or from GM allocates nothing in L2.
-    From L0C to GM, `unit_flag` 2 or 3 waits until `T.mma` has marked `src` full, and 3 then marks it empty.
+    From L0C, `unit_flag` 2 or 3 waits until `T.mma` has marked `src` full, and 3 then marks it empty.
     """
     source, target = copy_views(src, dst, static_bool(transpose, "transpose"))
     if target.buffer.memory in TABLES:
@@ -45,8 +46,8 @@ def copy(
     if source.buffer.memory is Memory.GM:
         pad = convert(0 if pad_value is None or target.buffer.memory is Memory.L1 else pad_value, target.buffer.dtype)
     bypass, mode = _bypasses_l2(l2, source, target), unit_flag_mode(unit_flag)
-    if mode is not None and not (source.buffer.memory in _ACCUMULATOR and target.buffer.memory is Memory.GM):
-        raise CompileError("the unit flag is for a copy from L0C to GM")
+    if mode is not None and not (source.buffer.memory in _ACCUMULATOR and target.buffer.memory in _RESULTS):
+        raise CompileError("the unit flag is for a copy from L0C to GM or UB")
     return Instruction(
         COPY(src=source, dst=target, pad=pad, relu=relu, transpose=transposes, l2_bypass=bypass, unit_flag=mode)
     )

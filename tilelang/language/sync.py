@@ -6,7 +6,7 @@ from compiler.errors import CompileError
 from compiler.ir import build
 from compiler.ir.nodes import Expr
 from compiler.operations.sync import BARRIER, SET_CROSS, SET_FLAG, SYNC_ALL, WAIT_CROSS, WAIT_FLAG
-from isa_spec.machine import CROSS_IDS, Pipe
+from isa_spec.machine import CROSS_IDS, INTRA_MODE, Pipe
 from isa_spec.unit_flag import MODES, OFF
 from tilelang.language.builder import Dialect, Instruction, dialect, require_launch
 from tilelang.language.errors import one_of
@@ -25,10 +25,12 @@ def _event(eventId: Any) -> Expr:
     return event
 
 
-def _cross_flag(flag: Any) -> Expr:
-    counter = index(flag, "a cross-core flag")
-    if not 0 <= (build.constant(counter) or 0) < CROSS_IDS:
-        raise CompileError(f"cross-core flags are 0 to {CROSS_IDS - 1}, not {flag}")
+def _cross_flag(flag: Any, mode: Any) -> Expr:
+    if mode is not None and static_int(mode, "mode") not in (0, 1, 2, INTRA_MODE):
+        raise CompileError(f"mode must be 0, 1 or 2, or on the 950 {INTRA_MODE}, not {mode}")
+    counter, ids = index(flag, "a cross-core flag"), CROSS_IDS * (2 if mode == INTRA_MODE else 1)
+    if not 0 <= (build.constant(counter) or 0) < ids:
+        raise CompileError(f"cross-core flags are 0 to {ids - 1}, not {flag}")
     return counter
 
 
@@ -69,16 +71,18 @@ def set_cross_flag(pipe: str, flag: Any, mode: int = 2) -> Instruction:
     """Signal other cores once earlier work on `pipe` has finished.
 
     Mode 2 joins a block's cube core and its vector cores, mode 1 its two vector cores, and mode 0 all cores of a kind.
+    Mode 4, on the 950, joins the cube core and one vector core: the cube core's flags 16 to 31 are core 1's 0 to 15.
     """
-    if static_int(mode, "mode") not in (0, 1, 2):
-        raise CompileError(f"mode must be 0, 1 or 2, not {mode}")
-    return Instruction(SET_CROSS(pipe=_pipe(pipe), id=_cross_flag(flag), mode=int(mode)))
+    return Instruction(SET_CROSS(pipe=_pipe(pipe), id=_cross_flag(flag, mode), mode=static_int(mode, "mode")))
 
 
-def wait_cross_flag(flag: Any, pipe: str = "") -> Instruction:
-    """Wait for a signal from other cores, and consume it. The whole core waits, whichever `pipe` needs to."""
-    _pipe(pipe, "")
-    return Instruction(WAIT_CROSS(id=_cross_flag(flag)))
+def wait_cross_flag(flag: Any, pipe: str = "", *, mode: int | None = None) -> Instruction:
+    """Wait for a signal from other cores, and consume it. On the 950 only `pipe` waits, if it is given.
+
+    Signals of mode 4 have counters of their own. `mode` need say so only if the kernel uses other modes too.
+    """
+    counter = _cross_flag(flag, mode)
+    return Instruction(WAIT_CROSS(id=counter, pipe=_pipe(pipe, "") or None, mode=mode and int(mode)))
 
 
 def sync_all() -> Instruction:

@@ -18,7 +18,7 @@ from compiler.operations.copy import COPY
 from compiler.operations.sync import HANDOFF, WAIT_CROSS, Step
 from compiler.options import Context
 from compiler.passes.cores.sites import Edits, Path, Site, meeting_depths, sites
-from isa_spec.machine import CROSS_COUNTER_MAX, Core
+from isa_spec.machine import CROSS_COUNTER_MAX, Core, Memory
 
 
 @dataclass(frozen=True)
@@ -38,21 +38,27 @@ def pair_handoffs(body: Block, launch: Launch, ranges: Ranges, context: Context)
     for site in sites(body):
         if isinstance(site.stmt, Op) and site.stmt.operation is COPY and site.core:
             for view, _ in COPY.uses(site.stmt):
-                if view.buffer.handoff and (launch.cross_sync or view.buffer.temporary):
+                is_paired = launch.cross_sync or view.buffer.temporary
+                if view.buffer.handoff and view.buffer.memory is Memory.GM and is_paired:
                     copies[view.buffer][site.core].append(site)
     channels = [
         channel for buffer, sides in copies.items() for channel in _channels(_pairs(buffer, sides, launch), ranges)
     ]
     by_hand = any(isinstance(stmt, Op) and stmt.operation is WAIT_CROSS for stmt in statements(body))
-    one_way = len({channel[0].writer.core for channel in channels}) == 1 and not by_hand
+    direct = [site.core for site in sites(body) if _is_publish(site.stmt)]  # these have the first numbers
+    one_way = len({*direct, *(channel[0].writer.core for channel in channels)}) == 1 and not by_hand
     edits = Edits()
-    for number, channel in enumerate(channels):
+    for number, channel in enumerate(channels, len(direct)):
         capacity = 1 if len(channel) > 1 else _capacity(channel[0], ranges)
         _mark(channel, number, capacity, edits)
         if one_way and capacity and capacity < CROSS_COUNTER_MAX:
             message = "on a card nothing stops this copy from overwriting what the other core has yet to read"
             context.portability(message, channel[-1].writer.stmt.loc)
     return edits.apply(body) if copies else body
+
+
+def _is_publish(stmt: Stmt) -> bool:
+    return isinstance(stmt, Op) and stmt.operation is HANDOFF and stmt["step"] == Step.PUBLISH
 
 
 def _pairs(buffer: Buffer, sides: dict[Core, list[Site]], launch: Launch) -> list[_Pair]:

@@ -36,9 +36,10 @@ from compiler.operations import sync
 from compiler.operations.record import with_arguments
 from compiler.operations.sync import HANDOFF, Step
 from compiler.options import Context
+from compiler.passes.cores.direct_paths import can_have_versions
 from compiler.passes.cores.relay import bindings_of, ranges_at, relay_bindings
 from isa_spec.listing import Role
-from isa_spec.machine import Core
+from isa_spec.machine import Core, Memory
 
 _ORDERED_BY_HAND = (sync.SET_FLAG, sync.WAIT_FLAG, sync.SET_CROSS, sync.WAIT_CROSS, sync.SYNC_ALL)
 
@@ -92,7 +93,8 @@ class _Pipeline:
         depth = max([depth, *(stage.lag + 1 for own in stages.values() for stage in own)])
         for buffer in deepened:
             rotation = self.rotations[buffer.name] = Rotate(Var(self.context.names.fresh("slot"), mutable=True), depth)
-            name = buffer.name if buffer.temporary else self.context.names.fresh(f"{buffer.name}_versions")
+            own = buffer.temporary or buffer.memory is not Memory.GM
+            name = buffer.name if own else self.context.names.fresh(f"{buffer.name}_versions")
             self.versioned[buffer] = replace(buffer, name=name, temporary=True, versions=depth, slot=rotation.slot)
         body = rewrite_statements(self.launch.body, lambda stmt: replaced.get(stmt, (stmt,)))
         body = update_buffers(rewrite_statements(body, self._deepen), lambda b: self.versioned.get(b, b))
@@ -102,6 +104,11 @@ class _Pipeline:
         """Whether a hand-off buffer serves only one pair of copies, in this loop, so that scratch will do."""
         own = [marker for marker in markers if marker["buffer"] == buffer.name]
         one_pair = len(own) == len(Step) and all(constant(marker["capacity"]) == 1 for marker in own)
+        memory = Memory(buffer.memory)
+        if owner := memory.core:
+            depth = min(self.loops[Core.CUBE].stages, self.context.choices.most_stages)
+            ranges, room = inside(self.launch, kernel_ranges(self.kernel)), self.context.platform.capacity[memory]
+            return one_pair and can_have_versions(buffer, depth, self.streams[owner], ranges, self.launch, room)
         elsewhere = (
             stmt for stmt in self.kernel.body if not (isinstance(stmt, Launch) and stmt.block == self.launch.block)
         )

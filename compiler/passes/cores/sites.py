@@ -58,8 +58,8 @@ def meeting_depths(a: Site, b: Site, launch: Launch) -> tuple[int, int]:
     Loops that hold both count once. Others are matched by the largest product of trip counts, from the
     outside in, that both sides reach. Beyond those, a branch is entered only where both sides have one.
     """
-    shared, per_core = shared_depth(a, b), _per_core_values(launch)
-    shared = next((n for n in range(shared) if _differs_by_core(a.around[n], per_core)), shared)
+    shared, per_core = shared_depth(a, b), per_core_values(launch)
+    shared = next((n for n in range(shared) if differs_by_core(a.around[n], per_core)), shared)
     loops = [[n for n in range(shared, len(s.around)) if not isinstance(s.around[n], If)] for s in (a, b)]
     depths = [shared, shared]
     while loops[0] and loops[1] and _same_loop(a.around[loops[0][0]], b.around[loops[1][0]]):
@@ -89,20 +89,20 @@ def _same_loop(a: Stmt, b: Stmt) -> bool:
     return len(written_as) == 1 or a.stop - a.start == b.stop - b.start
 
 
-def _per_core_values(launch: Launch) -> set[Node]:
+def per_core_values(launch: Launch) -> set[Node]:
     """The buffers and variables in which a block's two vector cores may differ."""
     in_ub = (buffer for buffer in buffers_in(launch) if buffer.memory is Memory.UB)
     return tainted_by(launch.body, [launch.sub_block, *in_ub])
 
 
-def _differs_by_core(stmt: Stmt, per_core: set[Node]) -> bool:
+def differs_by_core(stmt: Stmt, per_core: set[Node]) -> bool:
     controls = [stmt.stop - stmt.start] if isinstance(stmt, For) else operands_of(stmt)
     return any(uses(control, per_core) for control in controls)
 
 
 def _is_plain_branch(site: Site, depth: int, per_core: set[Node]) -> bool:
     around = site.around[depth : depth + 1]
-    return any(isinstance(stmt, If) and not _differs_by_core(stmt, per_core) for stmt in around)
+    return any(isinstance(stmt, If) and not differs_by_core(stmt, per_core) for stmt in around)
 
 
 class Edits:

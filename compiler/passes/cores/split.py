@@ -30,6 +30,7 @@ from compiler.ir.nodes import (
     Stmt,
     Store,
     Var,
+    View,
     While,
 )
 from compiler.ir.prune import prune
@@ -46,7 +47,7 @@ from compiler.ir.traverse import (
 )
 from compiler.operations import sync
 from compiler.options import Context
-from compiler.passes.cores.direct_copies import is_direct_copy, route_through_gm
+from compiler.passes.cores.direct_copies import is_direct_copy, route_between_cores
 from compiler.passes.cores.handoffs import pair_handoffs
 from compiler.passes.simplify import simplify_block
 from isa_spec.machine import PIPES, Core, Memory, Pipe
@@ -61,7 +62,7 @@ def run(kernel: Kernel, context: Context) -> Kernel:
 
 def _split(launch: Launch, ranges: Ranges, context: Context) -> Launch:
     tagged = tuple(_Tagger(launch, context).tag(launch.body, None))
-    tagged = pair_handoffs(route_through_gm(tagged, launch, ranges, context), launch, ranges, context)
+    tagged = pair_handoffs(route_between_cores(tagged, launch, ranges, context), launch, ranges, context)
     idle_loops = {loop.loc for loop in statements(launch.body) if isinstance(loop, While) and not _has_work(loop.body)}
     vector = prune(tuple(_project(tagged, Core.VECTOR)), lambda s: isinstance(s, While) and s.loc in idle_loops)
     cube = substitute(prune(tuple(_project(tagged, Core.CUBE))), {launch.sub_block: ZERO})
@@ -190,12 +191,14 @@ def _without_ub(block: Block, unknown: set[Node]) -> Iterator[Stmt]:
     """The cube stream without what follows from UB values, which that core cannot read."""
     for stmt in block:
         inputs = [stmt.value] if isinstance(stmt, Assign) else operands_of(stmt)
+        if is_direct_copy(stmt):  # it only writes to UB
+            inputs = [operand for operand in inputs if not (isinstance(operand, View) and operand.buffer.handoff)]
         if not any(_reads_ub(value) or uses(value, unknown) for value in inputs):
             yield map_blocks(stmt, lambda inner: _without_ub(inner, unknown))
             continue
         for lost in statements((stmt,)):
             if isinstance(lost, Assign):
                 unknown.add(lost.var)
-            elif _only_core(lost) is Core.CUBE and _has_work((lost,)) and not blocks_of(lost):
+            elif (_only_core(lost) is Core.CUBE or is_direct_copy(lost)) and _has_work((lost,)) and not blocks_of(lost):
                 message = "this runs on the cube core, but depends on a value in UB, which only vector cores can read"
                 raise CompileError(message, lost.loc, "read the value from GM instead")

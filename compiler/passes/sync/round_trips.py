@@ -117,9 +117,10 @@ def _signal_edge(counter: _Counter) -> tuple[_Point, _Point, int] | None:
     if not (primed and drained):
         return None
     signal = sender.graph.block[sent]
-    assert isinstance(signal, Instr)
+    wait = receiver.graph.block[received]
+    assert isinstance(signal, Instr) and isinstance(wait, Instr)
     time = at(sent - 1, Tick.AFTER) if sent else at(sent, Tick.DURING)  # nothing comes between these two
-    sink = _Point(receiver, at(received, Tick.DURING), Pipe.S)
+    sink = _Point(receiver, at(received, Tick.DURING), wait.opcode.pipe_of(wait.form))
     return _Point(sender, time, signal.opcode.pipe_of(signal.form)), sink, len(counter.sets) - 1
 
 
