@@ -175,6 +175,8 @@ class Dependences:
         if isinstance(first, Rotate) and first.slot == source.buffer.slot:
             return first.versions
         loop = self.owner
+        if isinstance(loop, If) and loop.then and loop.orelse and source.pipe is sink.pipe:
+            return None  # the block around it settles all of a two-sided branch's conflicts, and knows the versions
         if not isinstance(loop, For):
             return 1
         in_gm = source.buffer.memory is Memory.GM

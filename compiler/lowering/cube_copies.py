@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from compiler.ir.arithmetic import any_of, ceil_div, product
-from compiler.ir.build import FALSE, ONE, ZERO, constant, expr, swapped_if
-from compiler.ir.nodes import Address, Expr, Layout, Op, View
+from compiler.ir.build import FALSE, ONE, TRUE, ZERO, constant, expr, swapped_if
+from compiler.ir.nodes import Address, Expr, If, Layout, Op, View
 from compiler.lowering.builder import Builder
 from compiler.lowering.fractals import block_elements, corner, fractal_address, matrix_extents, with_corner
 from compiler.lowering.transfer import Matrix, Transfer, stepped
@@ -44,8 +44,21 @@ def load_l1(b: Builder, op: Op) -> None:
     if buffer.dtype.bits < 8:
         raise b.error("int4 cannot be loaded into L1", "convert it to float16 in UB first")
     transfer = Transfer(b, op["src"], tile)
-    if "pad" in op.args:
-        _zero_if_short(b, transfer)
+    short = _is_short(b, transfer) if "pad" in op.args else FALSE
+    if short in (TRUE, FALSE):
+        return _load_rows(b, op, transfer, short == TRUE)
+    branches = []
+    for zeroes in (True, False):  # apart, so that a full load does not wait at the barriers that a short one needs
+        with b.nested(b.ranges) as body:
+            _load_rows(b, op, transfer, zeroes)
+        branches.append(tuple(body))
+    b.emit(If(short, *branches))
+
+
+def _load_rows(b: Builder, op: Op, transfer: Transfer, zeroes: bool) -> None:
+    buffer = transfer.tile.buffer
+    if zeroes:
+        _zero(b, transfer.tile)
     for matrix, height in _row_runs(b, transfer, _ND2NZ_ROWS, _ND2NZ_PITCH):
         for col, cols in b.chunks(matrix.cols, _ND2NZ_PITCH // BLOCK * BLOCK):
             dst = fractal_address(b, buffer, with_corner(matrix.origin, 0, col))
@@ -63,32 +76,31 @@ def load_l1(b: Builder, op: Op) -> None:
             )
 
 
-def _zero_if_short(b: Builder, transfer: Transfer) -> None:
+def _padded_extents(tile: View) -> tuple[Expr, ...]:
     """So that a ragged K adds nothing to a product: the whole tile from its origin, elsewhere just the view."""
+    whole = corner(tile.origin) == (ZERO, ZERO)
+    return tuple(map(expr, (1, *tile.buffer.dims)[-2:])) if whole else matrix_extents(tile)
+
+
+def _is_short(b: Builder, transfer: Transfer) -> Expr:
     tile = transfer.tile
-    buffer, (rows, cols) = tile.buffer, matrix_extents(tile)
-    if corner(tile.origin) == (ZERO, ZERO):
-        rows, cols = map(expr, (1, *buffer.dims)[-2:])
-    short = b.compare("lt", transfer.moved, product([*tile.extents[:-2], rows, cols]))
-    if short == FALSE:
-        return
-    if any(start != ZERO for start in tile.origin):
-        ragged = b.compare("lt", transfer.moved, product(tile.extents))
-        b.differs_on_a_card(ragged, buffer, f"a card keeps stale data in the rest of this slice of {buffer.name}")
-    with b.when(short):
-        b.instr("barrier.mte2")
-        for slot in b.loops(tile.extents[:-2]):
-            origin = (*(start + index for start, index in zip(tile.origin, slot, strict=False)), *corner(tile.origin))
-            for col, bursts in b.chunks(ceil_div(cols, block_elements(buffer)), 4095):
-                dst = fractal_address(b, buffer, with_corner(origin, 0, col * block_elements(buffer)))
-                b.instr(
-                    "clear_l1",
-                    dst,
-                    bursts=bursts,
-                    blocks=b.maximum(rows, 0),
-                    dst_gap=buffer.matrix[0] - b.maximum(rows, 0),
-                )
-        b.instr("barrier.mte2")
+    short = b.compare("lt", transfer.moved, product([*tile.extents[:-2], *_padded_extents(tile)]))
+    if short != FALSE and any(start != ZERO for start in tile.origin):
+        ragged, name = b.compare("lt", transfer.moved, product(tile.extents)), tile.buffer.name
+        b.differs_on_a_card(ragged, tile.buffer, f"a card keeps stale data in the rest of this slice of {name}")
+    return short
+
+
+def _zero(b: Builder, tile: View) -> None:
+    buffer, (rows, cols) = tile.buffer, _padded_extents(tile)
+    b.instr("barrier.mte2")
+    for slot in b.loops(tile.extents[:-2]):
+        origin = (*(start + index for start, index in zip(tile.origin, slot, strict=False)), *corner(tile.origin))
+        for col, bursts in b.chunks(ceil_div(cols, block_elements(buffer)), 4095):
+            dst = fractal_address(b, buffer, with_corner(origin, 0, col * block_elements(buffer)))
+            height = b.maximum(rows, 0)
+            b.instr("clear_l1", dst, bursts=bursts, blocks=height, dst_gap=buffer.matrix[0] - height)
+    b.instr("barrier.mte2")
 
 
 def store_l0c(b: Builder, op: Op) -> None:

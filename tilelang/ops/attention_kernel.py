@@ -75,11 +75,11 @@ def attention_kernel(p: Attention, blocks: Blocks, schedule: DenseTasks | Sparse
         T.reduce_max(s, block_peak, dim=-1)
         for i in T.Parallel(strip):
             rows.peak[top + i] = T.max(rows.peak[top + i], block_peak[i] * p.scale)
-        T.tile.mul(s, s, p.scale)
         for i, j in T.Parallel(strip, block_N):
+            s[i, j] = s[i, j] * p.scale
             s[i, j] = s[i, j] - rows.peak[top + i]
-        T.tile.exp(s, s)
-        T.copy(s, weights)
+            s[i, j] = T.exp(s[i, j])
+            weights[i, j] = s[i, j]
         T.reduce_sum(s, rows.added[top : top + strip], dim=-1)
 
     @T.macro
@@ -89,7 +89,7 @@ def attention_kernel(p: Attention, blocks: Blocks, schedule: DenseTasks | Sparse
         else:
             for i, j in T.Parallel(out_strip, width):
                 out[top + i, j] = out[top + i, j] * rows.decay[top + i]
-            T.tile.add(out[top : top + out_strip, :], out[top : top + out_strip, :], update)
+                out[top + i, j] = out[top + i, j] + update[i, j]
 
     @T.macro
     def store(out: Any, total: Any, Out: Any, task: Task, vid: Any) -> None:

@@ -4,7 +4,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -27,13 +27,14 @@ from tilelang.transform import PassConfigKey
 Overrides = dict[str, Any]
 InputCheck = Callable[[Mapping[str, np.ndarray]], None]
 
+FLOATS = (DType.F16, DType.BF16, DType.F32)
 _AUTOMATIC = {
     PassConfigKey.TL_ASCEND_AUTO_SYNC: True,
     PassConfigKey.TL_ASCEND_AUTO_CV_COMBINE: True,
     PassConfigKey.TL_ASCEND_AUTO_CV_SYNC: True,
     PassConfigKey.TL_ASCEND_MEMORY_PLANNING: True,
 }
-_JIT_KEYWORDS = ("platform", "opt_level", "checks", "disable_passes", "target", "verbose", "debug_root_path")
+_JIT_KEYWORDS = [each.name for each in fields(Request) if each.name not in ("out_idx", "workspace_idx", "pass_configs")]
 _SYNONYMS = {
     "in_dtype": "dtype",
     "num_stages": "stages",

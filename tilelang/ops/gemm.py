@@ -13,12 +13,21 @@ from isa_spec.machine import FRACTAL_ROWS, Arch
 from isa_spec.platform import Platform
 from tilelang.errors import ArgumentError
 from tilelang.ops.activations import ACTIVATIONS
-from tilelang.ops.factory import Overrides, Target, choice, element_type, optional_number, switch, tunable, whole_number
+from tilelang.ops.factory import (
+    FLOATS,
+    Overrides,
+    Target,
+    choice,
+    element_type,
+    optional_number,
+    switch,
+    tunable,
+    whole_number,
+)
 from tilelang.ops.gemm_kernel import Epilogue, Shapes, gemm_kernel
 from tilelang.ops.tiling import DATA_PARALLEL, SCHEDULES, SPLIT_K, Product, Tiling, tilings
 from tilelang.runtime.kernel import JITKernel
 
-FLOATS = (DType.F16, DType.BF16, DType.F32)
 _FP8 = (DType.E4M3, DType.E5M2)
 _CLOSE = 1.25  # schedules that the rough model puts within this factor of its best are simulated
 _TILINGS_TO_TRY = {"data-parallel": 14, "split-k": 5, "stream-k": 5}

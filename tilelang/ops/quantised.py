@@ -7,8 +7,8 @@ import tilelang.language as T
 from isa_spec.dtypes import DType
 from isa_spec.platform import Platform
 from tilelang.ops.cube_tile import FLIP, accumulator, multiply, place_of, strip_height
-from tilelang.ops.factory import Overrides, Target, element_type, optional_number, switch, tunable, whole_number
-from tilelang.ops.gemm import FLOATS, checked_blocks, tile_overrides
+from tilelang.ops.factory import FLOATS, Overrides, Target, element_type, optional_number, switch, tunable, whole_number
+from tilelang.ops.gemm import checked_blocks, tile_overrides
 from tilelang.ops.tiling import DATA_PARALLEL, Product, Tiling, tilings
 from tilelang.runtime.kernel import JITKernel
 
