@@ -57,7 +57,9 @@ def _problem(given: Mapping[str, Any]) -> Attention:
     pages = pages or (batch * ceil_div(seq_kv, page_size) if page_size else None)
     dtype = element_type("dtype", given["dtype"], (DType.F16, DType.BF16))
     fold = heads // kv_heads if seq_q < _SHORT_QUERIES and not sparse else 1
-    return Attention(batch, heads, kv_heads, seq_q, seq_kv, dim, dtype, scale, causal, varlen, page_size, pages, fold)
+    scores = element_type("score_dtype", given["score_dtype"], (DType.F32, DType.F16))
+    sizes = batch, heads, kv_heads, seq_q, seq_kv, dim
+    return Attention(*sizes, dtype, scores, scale, causal, varlen, page_size, pages, fold)
 
 
 def _mask_block(given: Any) -> tuple[int, int]:
@@ -106,7 +108,8 @@ def _cycles(p: Attention, chip: Platform, blocks: Blocks) -> float:
     seen = max(p.seq_kv - p.seq_q / 2, p.seq_kv / 2) if p.causal else p.seq_kv
     steps = (seen + keys) / keys - 0.5 if p.causal else ceil_div(p.seq_kv, keys)
     through_gm = blocks.streamed or chip.arch is Arch.A2
-    traffic = 4 * keys * width + (rows * (12 * keys + 8 * width) if through_gm else 0)
+    score_bytes = p.score_dtype.size if blocks.streamed else 4
+    traffic = 4 * keys * width + (rows * ((4 + 2 * score_bytes) * keys + 8 * width) if through_gm else 0)
     l2_rate = min(chip.value("gm.l2_bandwidth") * 1e3 / chip.clock_mhz / cores, 150)
     cube = keys * width * max(rows, 64) / 2048
     vector = rows * (10 * keys + 3 * width) / 128 + 400 * (rows // 2 // blocks.strip) + 200
@@ -161,6 +164,7 @@ def flash_attention(
     dtype: Any = "float16",
     *,
     scale: float | None = None,
+    score_dtype: Any = "float32",
     kv_heads: int | None = None,
     block_mask: Any = None,
     mask_block: int | tuple[int, int] = 128,

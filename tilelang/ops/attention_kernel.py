@@ -40,13 +40,8 @@ class Blocks:
 
 def attention_kernel(p: Attention, blocks: Blocks, schedule: DenseTasks | SparseTasks, stages: int) -> T.PrimFunc:
     block_M, block_N, chunk, strip = blocks.block_M, blocks.block_N, blocks.chunk, blocks.strip
-    dtype, dim, width, half, cores = (
-        p.dtype.long_name,
-        p.dim,
-        round_up(p.dim, FRACTAL_ROWS),
-        block_M // 2,
-        schedule.cores,
-    )
+    dtype, score_dtype, dim, cores = p.dtype.long_name, p.score_dtype.long_name, p.dim, schedule.cores
+    width, half = round_up(dim, FRACTAL_ROWS), block_M // 2
     band = math.gcd(block_M, _BAND) if block_M > _BAND else block_M
     out_strip = math.gcd(half, max(2048 // width // 8 * 8, 8)) if blocks.streamed else half
     run = math.gcd(schedule.run or chunk, chunk)
@@ -126,7 +121,7 @@ def attention_kernel(p: Attention, blocks: Blocks, schedule: DenseTasks | Sparse
         tasks: table("tasks"),
         key_blocks: table("key_blocks"),
         o: T.Tensor(q_shape, dtype),
-        workspace_s: workspace(block_N, "float32"),
+        workspace_s: workspace(block_N, score_dtype),
         workspace_p: workspace(block_N, dtype),
         workspace_u: workspace(width, "float32"),
     ) -> None:
@@ -140,6 +135,7 @@ def attention_kernel(p: Attention, blocks: Blocks, schedule: DenseTasks | Sparse
             s_l0c = T.alloc_L0C((band, chunk), "float32")
             u_l0c = T.alloc_L0C((block_M, width), "float32")
             s = T.alloc_ub((strip, block_N), "float32")
+            arrived = s if score_dtype == "float32" else T.alloc_ub((strip, block_N), score_dtype)
             weights = T.alloc_ub((strip, block_N), dtype)
             update = T.alloc_ub((out_strip, width), "float32")
             out = T.alloc_ub((half, width), "float32")
@@ -189,10 +185,12 @@ def attention_kernel(p: Attention, blocks: Blocks, schedule: DenseTasks | Sparse
                 T.copy(peak, decay)
                 if blocks.streamed:
                     for part in T.Pipelined(half // strip, num_stages=2):
-                        top = mine + part * strip
-                        T.copy(workspace_s[cid, top : top + strip, : chunks * chunk], s)
+                        top, used = mine + part * strip, block_N if always_full else chunks * chunk
+                        T.copy(workspace_s[cid, top, 0], arrived)  # any columns past `used` are masked
+                        if arrived is not s:
+                            T.copy(arrived, s)
                         weigh(s, weights, rows, part * strip, is_masked)
-                        T.copy(weights[:, : chunks * chunk], workspace_p[cid, top : top + strip, : chunks * chunk])
+                        T.copy(weights[:, :used], workspace_p[cid, top : top + strip, :used])
                 else:
                     weigh(s, weights, rows, 0, is_masked)
                     T.copy(weights, p_l1[mine : mine + half, :])

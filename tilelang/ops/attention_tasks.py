@@ -27,6 +27,7 @@ class Attention:
     seq_kv: int
     dim: int
     dtype: DType
+    score_dtype: DType
     scale: float
     causal: str | None
     """The corner of the scores through which the diagonal passes: "bottom-right" or "top-left"."""

@@ -29,7 +29,8 @@ from tilelang.ops.tiling import DATA_PARALLEL, SCHEDULES, SPLIT_K, Product, Tili
 from tilelang.runtime.kernel import JITKernel
 
 _FP8 = (DType.E4M3, DType.E5M2)
-_CLOSE = 1.25  # schedules that the rough model puts within this factor of its best are simulated
+_CLOSE = 1.3  # schedules that the rough model puts within this factor of its best are simulated
+_MANY_ROUNDS = 20  # after so many, a thin last one costs under 5%, and the model's word is enough
 _TILINGS_TO_TRY = {"data-parallel": 14, "split-k": 5, "stream-k": 5}
 
 
@@ -148,11 +149,11 @@ def matmul(
     check = partial(_check_group_sizes, p.M) if shapes.groups and not fixed else None
 
     best = [found[0] for found in ranked]
-    least = min(tiling.cycles() for tiling in best)
-    close = [each for each in best if each.cycles() <= _CLOSE * least and (each.pieces or each is best[0])]
+    likeliest = min(best, key=Tiling.cycles)
+    margin = 1 if likeliest.whole_tiles >= _MANY_ROUNDS * likeliest.cores else _CLOSE
+    close = [each for each in best if each.cycles() <= margin * likeliest.cycles()]
     kernels = [
-        target.compile("matmul", gemm_kernel(tiling, shapes, epilogue, *knobs), "C", fixed, check)
-        for tiling in close or best[:1]
+        target.compile("matmul", gemm_kernel(tiling, shapes, epilogue, *knobs), "C", fixed, check) for tiling in close
     ]
     return min(kernels, key=lambda kernel: kernel.estimate().duration_us) if len(kernels) > 1 else kernels[0]
 

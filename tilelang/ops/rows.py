@@ -31,9 +31,11 @@ def softmax(target: Target, M: int, N: int, dtype: Any = "float16") -> JITKernel
         peak = T.alloc_global((M,), "float32")
         powers = T.alloc_global((M, N), "float32")
         total = T.alloc_global((M,), "float32")
-        T.reduce_max(x, peak, dim=-1)
         for i, j in T.Parallel(M, N):
-            powers[i, j] = T.exp(T.float32(x[i, j]) - peak[i])
+            powers[i, j] = x[i, j]
+        T.reduce_max(powers, peak, dim=-1)
+        for i, j in T.Parallel(M, N):
+            powers[i, j] = T.exp(powers[i, j] - peak[i])
         T.reduce_sum(powers, total, dim=-1)
         for i, j in T.Parallel(M, N):
             y[i, j] = powers[i, j] * (1 / total[i])
@@ -57,9 +59,11 @@ def layer_norm(target: Target, M: int, N: int, dtype: Any = "float16", *, eps: f
         centred = T.alloc_global((M, N), "float32")
         squares = T.alloc_global((M, N), "float32")
         spread = T.alloc_global((M,), "float32")
-        T.reduce_sum(x, total, dim=-1)
+        for i, j in T.Parallel(M, N):
+            centred[i, j] = x[i, j]
+        T.reduce_sum(centred, total, dim=-1)
         for i, j in T.Parallel(M, N):  # centred first, since E[x^2] - E[x]^2 cancels when the mean is large
-            centred[i, j] = T.float32(x[i, j]) - total[i] / N
+            centred[i, j] = centred[i, j] - total[i] / N
             squares[i, j] = centred[i, j] * centred[i, j]
         T.reduce_sum(squares, spread, dim=-1)
         for i, j in T.Parallel(M, N):

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import product
+from statistics import fmean
 
 from isa_spec.dtypes import DType
 from isa_spec.formula import ceil_div, round_up
@@ -16,6 +18,7 @@ _SIDES = (16, 32, 48, 64, 96, 128, 160, 192, 256, 384, 512)
 _REQUEST = 512  # bytes of a row that GM serves at once
 _L1_RESERVED = 256  # by TileLang-Ascend
 _ACCUMULATOR = 4
+_CYCLES_PER_BLOCK = 100
 
 
 @dataclass(frozen=True)
@@ -101,11 +104,9 @@ class Tiling:
         to_l0b = chip.rate("l1_to_l0" if p.transpose_B else "l1_to_l0_transpose", p.dtype, Memory.L0B)
         stage = depth * size * (rows / chip.rate("l1_to_l0") + cols / to_l0b) + 60 * steps
         loaded = (self.block_M + cols) * depth * size
-        operands = ((self.block_M, not p.transpose_A), (cols, p.transpose_B))
-        requests = sum(
-            side * ceil_div(depth * size, _REQUEST) if along_k else depth * ceil_div(side * size, _REQUEST)
-            for side, along_k in operands
-        )
+        a = (depth, self.block_M, p.M) if p.transpose_A else (self.block_M, depth, p.K)
+        b = (cols, depth, p.K) if p.transpose_B else (depth, cols, p.N)
+        requests = sum(count * _requests(chip, run * size, pitch * size) for count, run, pitch in (a, b))
         # The share of the loads that are the first to touch their data.
         cold = (self.block_M / self.across + cols / self.down) / (self.block_M + cols)
 
@@ -120,7 +121,8 @@ class Tiling:
             loaded * cold * self.cores / (chip.value("gm.hbm_bandwidth") * per_cycle),
         )
         work = max(multiply, stage)
-        block = max(work + load / 10, load + work / 10, (work + load + latency) / 2)  # two buffers hide only so much
+        in_turn = (work + load + latency) / 2  # two buffers hide only so much
+        block = max(work + load / 10, load + work / 10, in_turn) + _CYCLES_PER_BLOCK
         store = rows * cols * p.out_dtype.size / chip.rate("l0c_to_gm")
         rounds = ceil_div(self.whole_tiles, self.cores)
         exposed = store / 4 if self.stores_whole_fractals else store
@@ -130,7 +132,21 @@ class Tiling:
             total += ceil_div(self.pieces, self.cores) * (length * block + tile / chip.rate("l0c_to_gm")) + latency
             if not rounds:  # nothing hides the reduction
                 total += 4 * chip.value("core.cross_latency") + 2 * latency + tile * self.pieces / self.cores / 100
-        return total + self.cores * chip.value("launch.per_core") * chip.clock_mhz / 1e3
+        return total + self.cores * chip.value("launch.per_core") * chip.clock_mhz
+
+
+@cache
+def _requests(chip: Platform, run: int, pitch: int) -> float:
+    """GM's charge for one row of a tile, in plain requests. Tiles start at multiples of `run` in rows of `pitch`."""
+    sector, request, narrow = (int(chip.value(f"gm.{key}")) for key in ("sector", "request", "misaligned_request"))
+    if run >= pitch and pitch % BLOCK == 0:  # rows that abut are one burst
+        return pitch / request
+    run, dearer = min(run, pitch), 1 + chip.value("gm.misaligned_cost") / chip.value("cost.gm_to_l1.request")
+    starts = range(0, request, math.gcd(run, pitch, request))
+    return fmean(
+        ceil_div(start % narrow + run, narrow) * dearer if start % sector else ceil_div(start + run, request)
+        for start in starts
+    )
 
 
 def tilings(
