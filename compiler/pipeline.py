@@ -18,6 +18,7 @@ from compiler.passes import (
     layout,
     mainline,
     masks,
+    place,
     plan_memory,
     scalar,
     schedule,
@@ -75,6 +76,7 @@ PIPELINE = (
     # After planning, since shared addresses make new hazards.
     Pass("sync", insert.run, "Insert flags between just the pipes that conflict", "barriers across all pipes"),
     Pass("masks", masks.run, "Set the vector mask where it changes"),
+    Pass("place", place.run, "Deal work to suit GM's domains and a shared counter", "as on a chip with neither"),
     Pass("scalar", scalar.run, "Fold address arithmetic and hoist it out of loops", "computed where it is used"),
 )
 

@@ -72,6 +72,21 @@ class Platform:
         return int(self.value("memory.l2"))
 
     @property
+    def has_flags(self) -> bool:
+        """If not, a core orders its pipes only with barriers."""
+        return bool(self.value("core.flags"))
+
+    @property
+    def has_shared_counter(self) -> bool:
+        """If so, a core that comes free claims the next block. If not, block b runs on core b modulo their number."""
+        return bool(self.value("launch.shared_counter"))
+
+    @property
+    def domains(self) -> int:
+        """Of GM. The AI Cores are divided among them in order."""
+        return int(self.value("gm.domains"))
+
+    @property
     def hbm_bandwidth(self) -> float:
         """Sustained bytes a second, reads and writes together."""
         return self.value("gm.hbm_bandwidth") * 1e9
@@ -181,6 +196,9 @@ def _platform(
 ) -> Platform:
     values = {key: constant.value for key, constant in constants.items()}
     cores = int(values["chip.cores"])
+    if values["gm.domains"] > cores:
+        at_fault = "gm.domains" if "gm.domains" in file.entries else "chip.cores"
+        raise file.error(at_fault, f"gm.domains is {values['gm.domains']}, but there are only {cores} cores to divide")
     return Platform(
         name=file.text("name") or file.path.stem,
         arch=arch,

@@ -12,11 +12,12 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from isa_spec.platform_keys import KB, Key
+from isa_spec.platform_keys import BOOLEAN, KB, Key
 
 FORMAT_VERSION = 1
 _HEADER = ("format", "name", "description", "extends", "arch")
 _FIELDS = ("value", "unit", "basis", "note")
+_TRUTHS = {"true": 1, "false": 0, "yes": 1, "no": 0, "1": 1, "0": 0}
 _LARGEST_FILE = 256 * KB
 _QUANTITY = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*([A-Za-z].*)?")
 
@@ -156,6 +157,10 @@ def _constant(entry: Any, key: Key) -> Constant:
     if "value" not in fields:
         raise PlatformError("has no value")
     number, unit = fields["value"], fields.get("unit")
+    if key is BOOLEAN:
+        if str(number).strip().lower() not in _TRUTHS:
+            raise PlatformError(f"must be true or false, not {number!r}")
+        number = _TRUTHS[str(number).strip().lower()]
     if isinstance(number, str) and unit is None and (quantity := _QUANTITY.fullmatch(number)):
         number, unit = float(quantity[1]), quantity[2]
     if isinstance(number, bool) or not isinstance(number, int | float):

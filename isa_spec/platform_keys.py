@@ -41,6 +41,7 @@ def _rate(work: str) -> Key:
     return Key(f"{work}/cycle", 1e-4, 1e4, reciprocal=f"cycles/{work}")
 
 
+BOOLEAN = _count("boolean", 0, 1)
 _CYCLES = Key("cycles", 0, 100_000)
 _TIME = Key("us", 0, 10_000, scales={"ns": 1e-3, "ms": 1e3})
 _BANDWIDTH = Key("GB/s", 1, 1e6, scales={"TB/s": 1e3})
@@ -62,6 +63,9 @@ KEYS: Mapping[str, Key] = {
     "launch.per_core": _TIME,
     "launch.host_submit": _TIME,
     "launch.block": _CYCLES,
+    "launch.shared_counter": BOOLEAN,
+    "launch.claim": _CYCLES,
+    "core.flags": BOOLEAN,
     "core.queue_depth": _count("instructions", 1, 1024),
     "core.issue": _count("cycles", 0, 100_000),
     "core.flag_latency": _CYCLES,
@@ -80,6 +84,9 @@ KEYS: Mapping[str, Key] = {
     "gm.request": _size(BLOCK, 64 * KB, power_of_two=True),
     "gm.misaligned_request": _size(BLOCK, 64 * KB, power_of_two=True),
     "gm.window": _size(4 * KB, MB, power_of_two=True),
+    "gm.domains": _count("domains", 1, 64),
+    "gm.remote_bandwidth": _BANDWIDTH,
+    "gm.remote_latency": _CYCLES,
     "scalar_cache.size": _size(KB, MB, power_of_two=True),
     "scalar_cache.line": _size(8, KB, power_of_two=True),
     "scalar_cache.latency": _CYCLES,

@@ -194,6 +194,8 @@ class _FunctionVerifier:
             raise ListingError(f"{name} runs on a {core.other} core, and {self._function.name} is a {core} function")
         if opcode.effect in (Effect.SET_FLAG, Effect.WAIT_FLAG) and not has_flag(core, *form):
             raise ListingError(f"a {core} core has no flags from {form[0].upper()} to {form[1].upper()}")
+        if opcode.effect in (Effect.SET_FLAG, Effect.WAIT_FLAG) and not self._platform.has_flags:
+            raise ListingError(f"{self._platform.name} has no flags; order its pipes with barrier.all")
         if opcode.pipe_of(form) not in PIPES[core]:
             raise ListingError(f"a {core} core has no pipe {opcode.pipe_of(form).name}")
         if len(instruction.operands) != len(opcode.operands):

@@ -7,7 +7,10 @@ class Agenda(Record):
     size: int
     times: I64
     pipes: I64
-    """Ties go to the lower number, so the order does not depend on when a pipe was added."""
+    """Ties go to the lower number, so the order does not depend on when a pipe was added.
+
+    The complement of a team's number stands for that team's claim of a block.
+    """
 
 
 def add(agenda: Agenda, time: int, pipe: int) -> None:

@@ -1,7 +1,7 @@
 """Places blocks on cores, wave after wave."""
 
 from backend_sim.native import native
-from backend_sim.timing import instruction_cache
+from backend_sim.timing import agenda, instruction_cache
 from backend_sim.timing.actions import SCALAR
 from backend_sim.timing.arrays import clear
 from backend_sim.timing.chip import CORES_PER_AI_CORE, CUBE, VECTOR, Chip, CoreState, Team, wake
@@ -28,6 +28,7 @@ def reset_cores(chip: Chip) -> None:
 @native
 def begin_launch(chip: Chip, has_cube: bool, spread: bool, now: int) -> None:
     """Start the first wave. With `spread`, every vector core takes blocks of its own."""
+    chip.blocks_claimed = chip.team_count
     chip.blocks_done = 0
     chip.finished = now
     clear(chip.everyone[CUBE].arrived)
@@ -55,9 +56,19 @@ def end_stream(chip: Chip, core: CoreState, now: int) -> None:
     if team.running == 0:
         chip.blocks_done += 1
         chip.finished = max(chip.finished, team.finished)
-        team.block += chip.team_count
-        if team.block < chip.blocks:
+        if chip.has_shared_counter:
+            agenda.add(chip.agenda, team.finished, ~core.team)  # cores run ahead, so another may yet be free sooner
+        elif team.block + chip.team_count < chip.blocks:
+            team.block += chip.team_count
             _begin_block(chip, team, team.finished + chip.block_start)
+
+
+def claim(chip: Chip, team: Team) -> None:
+    """Give the next block to the team that came free first."""
+    if chip.blocks_claimed < chip.blocks:
+        team.block = chip.blocks_claimed
+        chip.blocks_claimed += 1
+        _begin_block(chip, team, team.finished + chip.claim + chip.block_start)
 
 
 def flush_cache(core: CoreState) -> None:

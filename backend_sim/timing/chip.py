@@ -110,6 +110,8 @@ class Chip(Record):
     flag_latency: int
     cross_latency: int
     block_start: int
+    has_shared_counter: bool
+    claim: int
     l1_clash: int
     l1_read_loss: int
     cache_line: int
@@ -138,6 +140,7 @@ class Chip(Record):
     team_count: int
     vector_cores: int
     """In each block."""
+    blocks_claimed: int
     blocks_done: int
     finished: int
 
@@ -147,6 +150,8 @@ class Chip(Record):
         self.flag_latency = ticks_of(platform, "core.flag_latency")
         self.cross_latency = ticks_of(platform, "core.cross_latency")
         self.block_start = ticks_of(platform, "launch.block")
+        self.has_shared_counter = platform.has_shared_counter
+        self.claim = ticks_of(platform, "launch.claim")
         self.l1_clash = ticks_of(platform, "l1.read_write_clash")
         self.l1_read_loss = ticks_of(platform, "l1.read_loss")
         self.cache_line = int(platform.value("scalar_cache.line"))
@@ -164,7 +169,8 @@ class Chip(Record):
 
 
 def _core(platform: Platform, number: int, ring: int, fetches: dict[Core, CodeFetches]) -> CoreState:
-    kind, port = Core.VECTOR if number % CORES_PER_AI_CORE else Core.CUBE, Port()
+    kind = Core.VECTOR if number % CORES_PER_AI_CORE else Core.CUBE
+    port = Port(domain=number // CORES_PER_AI_CORE * platform.domains // platform.cube_cores)
     pipes = range(number * PIPES_PER_CORE, (number + 1) * PIPES_PER_CORE)
     return CoreState(
         number=number,

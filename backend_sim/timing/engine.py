@@ -41,7 +41,11 @@ def run(chip: Chip, windows: int) -> bool:
             return True
         if l2.needs_room(chip.memory.l2):
             break
-        _serve(chip, agenda.take(chip.agenda))
+        number = agenda.take(chip.agenda)
+        if number < 0:
+            blocks.claim(chip, chip.teams[~number])
+        else:
+            _serve(chip, number)
     return False
 
 

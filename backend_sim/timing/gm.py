@@ -5,8 +5,8 @@ turn at L2 and at HBM, so their bandwidth is shared among the cores that are mov
 """
 
 from backend_sim.native import I64, Record
-from backend_sim.native.intrinsics import popcount
-from backend_sim.timing import l2
+from backend_sim.native.intrinsics import ctz, popcount
+from backend_sim.timing import domains, l2
 from backend_sim.timing.actions import (
     ADDRESS,
     AMOUNT,
@@ -19,6 +19,7 @@ from backend_sim.timing.actions import (
     RUN,
     Action,
 )
+from backend_sim.timing.domains import Domains
 from backend_sim.timing.hbm import Hbm, advance, at_present_load, fetch, write_back
 from backend_sim.timing.l2 import L2, PAGE_SECTORS, PAGE_SHIFT, sector_mask
 from backend_sim.timing.ticks import TICKS_PER_CYCLE, ticks, ticks_of
@@ -29,6 +30,7 @@ from isa_spec.platform import Platform
 class Port(Record):
     """A core's way to GM. It is jammed while a load has asked for more than HBM can take."""
 
+    domain: int
     jammed_from: int
     jammed_until: int
 
@@ -39,6 +41,7 @@ class Transfer(Record):
     port: Port
     left: int
     """Bytes still to move: 0 if the pipe has no transfer."""
+    tensor: int
     run: int
     rows: int
     row_stride: int
@@ -67,6 +70,10 @@ class Transfer(Record):
     """Sectors of the window in hand that L2 lacked."""
     contended: int
     """Those of them that HBM was already fetching for another request."""
+    domains_free: int
+    """When the links and the shares of HBM that the window uses are through with it."""
+    crosses: bool
+    """The window reaches into another domain."""
 
 
 class GlobalMemory(Record):
@@ -74,6 +81,8 @@ class GlobalMemory(Record):
     hbm: Hbm
     bases: I64
     """Where each tensor starts, in the addresses that `l2` uses."""
+    sizes: I64
+    domains: Domains
     sector_shift: int
     request_shift: int
     misaligned_shift: int
@@ -94,6 +103,7 @@ class GlobalMemory(Record):
         line = min(int(platform.value("gm.line")) // sector, PAGE_SECTORS)
         self.l2 = L2(capacity=platform.l2_bytes // sector, line=line)
         self.hbm = Hbm(platform)
+        self.domains = Domains(platform)
         self.sector_shift, self.request_shift, self.misaligned_shift = (
             int(platform.value(f"gm.{key}")).bit_length() - 1 for key in ("sector", "request", "misaligned_request")
         )
@@ -105,8 +115,9 @@ class GlobalMemory(Record):
         self.misaligned_cost = ticks_of(platform, "gm.misaligned_cost")
         self.same_address = ticks_of(platform, "gm.same_address")
 
-    def reset(self, bases: I64, pages: int) -> None:
-        self.bases = bases
+    def reset(self, bases: I64, sizes: I64, pages: int) -> None:
+        self.bases, self.sizes = bases, sizes
+        self.domains.reset()
         self.l2.empty(pages)
         self.hbm.reset()
         self.l2_free = self.read_bytes = self.written_bytes = self.read_sectors = self.missed_sectors = 0
@@ -125,6 +136,7 @@ def count_bytes(memory: GlobalMemory, action: Action, values: I64) -> int:
 def begin(memory: GlobalMemory, transfer: Transfer, action: Action, values: I64, now: int) -> None:
     """Set up the transfer that `values` describe, which must not be empty."""
     transfer.left = values[RUN] * values[ROWS] * values[PLANES]
+    transfer.tensor = action.tensor
     transfer.run = values[RUN]
     transfer.rows = values[ROWS]
     if values[ROW_STRIDE] == transfer.run and transfer.run % BLOCK == 0:  # whole blocks that abut are one burst
@@ -156,11 +168,14 @@ def serve_window(memory: GlobalMemory, transfer: Transfer) -> None:
     hbm_before = memory.hbm.free
     advance(memory.hbm, transfer.now)
     moved = 0
+    ranges = 0  # a misaligned burst cuts one into several requests, of which only the first can miss
     requests = 0
     misaligned = 0
     sectors = 0
     transfer.missed = 0
     transfer.contended = 0
+    transfer.domains_free = 0
+    transfer.crosses = False
     page = -1  # bursts that fall in one page make one visit to it
     wanted = 0
     partial = 0
@@ -170,8 +185,10 @@ def serve_window(memory: GlobalMemory, transfer: Transfer) -> None:
         end = burst + transfer.run
         if end - start > memory.window:
             end = (start | (memory.window - 1)) + 1
+        pieces = _pieces(start, end, memory.request_shift)
+        ranges += pieces
         if burst & within_sector == 0:
-            requests += _pieces(start, end, memory.request_shift)
+            requests += pieces
         else:
             misaligned += _pieces(start, end, memory.misaligned_shift)
         first = start >> shift
@@ -200,9 +217,11 @@ def serve_window(memory: GlobalMemory, transfer: Transfer) -> None:
         memory.missed_sectors += transfer.missed
     write_back(memory.hbm, l2.evict(memory.l2), transfer.now)
 
-    per_request = _with_misses(memory.hbm, transfer, transfer.request, transfer.miss_request, sectors)
-    per_byte = _with_misses(memory.hbm, transfer, transfer.per_byte, transfer.miss_per_byte, sectors)
-    requesting = (requests + misaligned) * per_request + misaligned * memory.misaligned_cost
+    per_byte = transfer.per_byte + _for_misses(
+        memory.hbm, transfer, transfer.miss_per_byte - transfer.per_byte, sectors
+    )
+    requesting = (requests + misaligned) * transfer.request + misaligned * memory.misaligned_cost
+    requesting += ranges * _for_misses(memory.hbm, transfer, transfer.miss_request - transfer.request, sectors)
     port_free = transfer.now + _held_up(memory, transfer) + max(moved * per_byte, requesting)
     per_sector = memory.l2_per_write if transfer.writes else memory.l2_per_sector
     memory.l2_free = max(memory.l2_free, transfer.now) + sectors * per_sector
@@ -210,18 +229,20 @@ def serve_window(memory: GlobalMemory, transfer: Transfer) -> None:
     if hbm_free > port_free and not transfer.writes:
         transfer.port.jammed_from = transfer.now + moved * transfer.per_byte
         transfer.port.jammed_until = hbm_free
-    transfer.now = max(port_free, memory.l2_free, hbm_free)
+    transfer.now = max(port_free, memory.l2_free, hbm_free, transfer.domains_free)
     waits_for_hbm = transfer.missed > 0 and (transfer.updates or not transfer.writes)
-    transfer.arrival = max(transfer.arrival, transfer.now + (memory.hbm.latency if waits_for_hbm else 0))
+    latency = (memory.hbm.latency if waits_for_hbm else 0) + (memory.domains.latency if transfer.crosses else 0)
+    transfer.arrival = max(transfer.arrival, transfer.now + latency)
 
 
-def _with_misses(hbm: Hbm, transfer: Transfer, on_hit: int, on_miss: int, sectors: int) -> int:
-    """A core has only so much in flight, so the longer misses take, the less it can ask for.
+def _for_misses(hbm: Hbm, transfer: Transfer, most: int, sectors: int) -> int:
+    """The share of a cost that a window's misses incur, where `most` is that of missing all at a fully busy HBM.
 
-    Fetches of the same sectors queue at one channel, which is then fully busy however idle the others are.
+    A core has only so much in flight, so the longer misses take, the less it can ask for. Fetches of the same sectors
+    queue at one channel, which is then fully busy however idle the others are.
     """
-    alone = at_present_load(hbm, on_miss - on_hit) * (transfer.missed - transfer.contended)
-    return on_hit + (alone + (on_miss - on_hit) * transfer.contended) // sectors
+    alone = at_present_load(hbm, most) * (transfer.missed - transfer.contended)
+    return (alone + most * transfer.contended) // sectors
 
 
 def _held_up(memory: GlobalMemory, transfer: Transfer) -> int:
@@ -252,10 +273,11 @@ def _visit(memory: GlobalMemory, transfer: Transfer, page: int, wanted: int, par
     absent = wanted & ~l2.present(cache, page)
     needs_data = transfer.updates or not transfer.writes
     missed = absent if needs_data else absent & partial
-    fetched = missed
+    fetched, written = missed, 0
     if transfer.bypasses:
         if transfer.writes:
-            write_back(memory.hbm, popcount(absent), now)
+            written = popcount(absent)
+            write_back(memory.hbm, written, now)
         if wanted != absent:
             l2.use(cache, page, wanted & ~absent, wanted & ~absent if transfer.writes else 0)
     elif transfer.writes:
@@ -268,3 +290,20 @@ def _visit(memory: GlobalMemory, transfer: Transfer, page: int, wanted: int, par
         l2.expect(cache, page, fetched, now, fetch(memory.hbm, popcount(fetched), now))
     ready = l2.arrives(cache, page, wanted, now) if needs_data else now
     transfer.arrival = max(transfer.arrival, l2.take_turn(cache, page, wanted, ready, memory.same_address))
+    if memory.domains.count > 1:
+        hbm_work = popcount(fetched) * memory.hbm.per_sector + written * memory.hbm.per_write_back
+        _reach_domain(memory, transfer, page << PAGE_SHIFT | ctz(wanted), popcount(wanted), hbm_work)
+
+
+def _reach_domain(memory: GlobalMemory, transfer: Transfer, first: int, sectors: int, hbm_work: int) -> None:
+    offset = (first << memory.sector_shift) - memory.bases[transfer.tensor]
+    home = domains.home_of(memory.domains, offset, memory.sizes[transfer.tensor])
+    if hbm_work > 0:
+        transfer.domains_free = max(
+            transfer.domains_free, domains.use_hbm(memory.domains, home, hbm_work, transfer.now)
+        )
+    if home != transfer.port.domain:
+        transfer.crosses = True
+        transfer.domains_free = max(
+            transfer.domains_free, domains.use_link(memory.domains, home, sectors, transfer.now)
+        )

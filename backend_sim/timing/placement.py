@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from backend_sim.native import zeros
+import numpy as np
+
+from backend_sim.native import view, zeros
 from backend_sim.timing.gm import GlobalMemory
 from backend_sim.timing.l2 import PAGE_SHIFT, preload
 from isa_spec.listing import Role, Tensor
@@ -22,7 +24,7 @@ def place_tensors(
         skipped += max(address // page - pages_end, 0)
         pages_end = max(pages_end, (address + size) // page + 1)
         bases[number] = address - skipped * page
-    memory.reset(bases, pages_end - skipped)
+    memory.reset(bases, view(np.array([size for _, size in ranges], np.int64)), pages_end - skipped)
     if warm_l2:
         order = sorted(range(len(params)), key=lambda number: params[number].role is Role.INPUT)
         _warm(memory, [(bases[number], ranges[number][1]) for number in order])

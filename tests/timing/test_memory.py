@@ -71,7 +71,6 @@ def test_requests_for_one_address_take_turns(timed):
         pytest.param(0, "bursts=32, bytes=128, src_gap=896", 32, id="short bursts"),
         pytest.param(0, "bursts=32, bytes=128", 8, id="short bursts that abut"),
         pytest.param(128, "bursts=8, bytes=512, src_gap=512", 16, id="across request boundaries"),
-        pytest.param(32, "bursts=8, bytes=512, src_gap=512", 40, id="misaligned"),
     ],
 )
 def test_a_transfer_pays_for_each_request(timed, offset, fields, requests):
@@ -186,9 +185,10 @@ def test_generations_agree_with_a_recency_list(seed):
         assert (l2.use(cache, page, sectors, written), l2.evict(cache)) == (sectors & ~valid, written_back)
 
 
-def test_misaligned_requests_cost_extra(timed):
+def test_misaligned_requests_are_shorter_and_cost_extra_but_miss_no_more_often(timed):
+    """Each burst makes five requests, in two ranges of 512 B."""
     load = "copy_gm_ub.f16 ub[0], X[32], bursts=8, bytes=512, src_gap=512"
-    assert timed(load, changes="gm.misaligned_cost = 3").cycles == (8 + 3) * 40 + 150
+    assert timed(load, changes="gm.misaligned_cost = 3").cycles == (4 + 3) * 40 + (8 - 4) * 16 + 150
 
 
 def test_hbm_answers_later_when_it_is_busy(timed):

@@ -14,6 +14,7 @@ from compiler.ir.nodes import Block, Expr, If, Op, Stmt
 from compiler.ir.traverse import blocks_of
 from compiler.operations.sync import SET_FLAG, WAIT_FLAG
 from compiler.options import Context
+from compiler.passes.sync.drains import require_sets_first
 from isa_spec.machine import EVENT_IDS, PIPES, Core, Pipe, has_flag
 
 Pair = tuple[Pipe, Pipe]
@@ -38,7 +39,11 @@ class AuthorIds:
         self.core, self._stream = core, stream
         self._values: dict[Op, range] = {}
         self._unmapped: set[Pair] = set()
-        rewrite_with_ranges(stream, ranges, self._note)
+        self._has_flags = context.platform.has_flags
+        if self._has_flags:
+            rewrite_with_ranges(stream, ranges, self._note)
+        else:
+            require_sets_first(stream, context.platform)
         written: dict[Pair, set[int]] = defaultdict(set)
         for op, values in self._values.items():
             written[_pair(op)].update(values)
@@ -113,11 +118,13 @@ class AuthorIds:
                 yield from (flag,) if fits == TRUE else drain
             else:
                 yield If(fits, (flag,), drain, loc=op.loc)
-        elif has_flag(self.core, src, dst):
+        elif self._has_flags and has_flag(self.core, src, dst):
             ids, values, number = self.physical[src, dst], self._values[op], op["id"]
             moved = [value for value in values if ids[value] != value]
             for value in moved:
                 number = call("select", compare("eq", op["id"], value), expr(ids[value]), number, dtype=number.type)
             yield instr(f"{op.operation.name}.{src}.{dst}", number, loc=op.loc)
+        elif op.operation is WAIT_FLAG and has_flag(self.core, src, dst):
+            yield instr("barrier.all", loc=op.loc)  # this chip lacks all flags
         elif op.operation is WAIT_FLAG and src in PIPES[self.core] and dst in PIPES[self.core] and src is not Pipe.S:
             yield instr(f"barrier.{src if src is dst else 'all'}", loc=op.loc)  # this core lacks the flag

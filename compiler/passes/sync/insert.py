@@ -24,6 +24,7 @@ from compiler.ir.traverse import map_launches, rewrite_statements, statements, w
 from compiler.operations.sync import FENCE
 from compiler.options import Context
 from compiler.passes.sync.author_ids import AuthorIds, Pair, is_authors_flag
+from compiler.passes.sync.drains import fewest_drains
 from compiler.passes.sync.order import Link, Tick, at
 from compiler.passes.sync.plan import Plan, plan_block, work_line
 from compiler.passes.sync.round_trips import PlannedBlock, drop_implied
@@ -37,7 +38,7 @@ def run(kernel: Kernel, context: Context) -> Kernel:
         ranges = inside(launch, kernel_ranges(kernel))
         streams = [_Stream(launch, scope, ranges, context) for scope in launch.body if isinstance(scope, Scope)]
         blocks = [block for stream in streams for block in stream.plan()]
-        implied = drop_implied(blocks) if context.enabled("sync") else set()
+        implied = drop_implied(blocks) if context.enabled("sync") and context.platform.has_flags else set()
         return replace(launch, body=tuple(stream.write(implied) for stream in streams))
 
     return map_launches(kernel, order)
@@ -113,7 +114,9 @@ class _Stream:
         return planned or source.buffer.temporary
 
     def _take(self, pair: Pair, count: int) -> int | None:
-        if "sync" in self.context.options.disabled or not has_flag(self.core, *pair):
+        if "sync" in self.context.options.disabled or not (
+            self.context.platform.has_flags and has_flag(self.core, *pair)
+        ):
             return None
         busy = self.taken[pair] | self.author.taken(pair)
         first = next((n for n in range(EVENT_IDS - count + 1) if busy.isdisjoint(range(n, n + count))), None)
@@ -154,23 +157,24 @@ class _Stream:
         plan = self.plans[id(graph)]
         waits: dict[int, list[Stmt]] = defaultdict(list)
         sets: dict[int, list[Stmt]] = defaultdict(list)
-        drains = {}
+        unflagged = []
         for link in plan.stalls:
             if (number := self._stall_id(link.src)) is None:
-                drains[link.wait_at] = link.loc
+                unflagged.append(link)
             else:
                 waits[link.wait_at] += [_flag(action, link, expr(number)) for action in ("set_flag", "wait_flag")]
         events = self.events[id(graph)]
         for link, event in zip(_in_order(plan), events, strict=True):
             if event is None:
-                drains[link.wait_at] = link.loc
+                unflagged.append(link)
                 continue
             source = graph.block[link.set_at // len(Tick)]
             sets[link.set_at].append(_flag("set_flag", replace(link, loc=work_line(source)), event.id()))
             waits[link.wait_at].append(_flag("wait_flag", link, event.id(link.distance)))
         for link in plan.barriers:
             waits[link.wait_at].append(instr(f"barrier.{link.src}", loc=link.loc))
-        for time, loc in drains.items():
+        each_its_own = {link.wait_at: link.loc for link in unflagged}
+        for time, loc in (each_its_own if self.context.platform.has_flags else fewest_drains(unflagged)).items():
             waits[time].append(instr("barrier.all", loc=loc))
         for position, stmt in enumerate(graph.block):
             for tick in Tick:

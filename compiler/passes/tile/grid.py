@@ -11,7 +11,6 @@ from compiler.ir.arithmetic import (
     all_of,
     as_index,
     bounds,
-    ceil_div,
     compare,
     linear,
     maximum,
@@ -25,6 +24,7 @@ from compiler.operations.copy import COPY
 from compiler.operations.lifetime import DISCARD
 from compiler.options import Context
 from compiler.passes.simplify import simplify_block
+from compiler.passes.tile.dealing import block_count, deal
 from isa_spec.dtypes import DType
 from isa_spec.formula import round_up
 from isa_spec.listing import Location
@@ -52,8 +52,7 @@ class Tiler:
         )
 
     def blocks_for(self, counts: Sequence[Expr], cores: int) -> int:
-        tasks = constant(product(counts))
-        return max(min(cores, cores if tasks is None else tasks), 1) if self.enabled else 1
+        return block_count(self.context, product(counts), cores, self.loc) if self.enabled else 1
 
     def most_lanes(self, bytes_per_lane: int) -> int:
         """How many lanes of a tile fit in UB, in two versions."""
@@ -67,10 +66,9 @@ class Tiler:
         """Blocks that take the tasks of a grid in turn. `task` gives the statements for one point of it."""
         total, index = product(counts), self.var("tile")
         launch = self._launch(blocks, vector_cores, ())
-        trips = total // blocks if constant(total % blocks) == 0 else ceil_div(total - self.block, blocks)
+        trips, number = deal(self.context, total, blocks, self.block, index, self.loc)
         loop = For(index, ZERO, trips, (), stages=2, independent=True, loc=self.loc)
         self.ranges = inside(loop, inside(launch, self.ranges))
-        number = index * blocks + self.block
         point: list[Expr] = []
         for count in reversed(counts[1:]):
             point.insert(0, number % count)

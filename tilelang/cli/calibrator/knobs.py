@@ -72,11 +72,17 @@ def choose_knobs(platform: Platform, fit: Sequence[str], hold: Sequence[str]) ->
     """The constants that match a pattern of `fit` and none of `hold`. Without `fit`, all that are not documented."""
     keys = platform.keys
     movable = [name for name in platform.constants if _is_a_speed(name, keys[name])]
-    undocumented = [name for name in movable if platform.constants[name].basis is not Basis.DOCUMENTED]
-    chosen = _matching("--fit", fit, movable, platform) if fit else set(undocumented)
+    undocumented = {name for name in movable if platform.constants[name].basis is not Basis.DOCUMENTED}
+    chosen = _matching("--fit", fit, movable, platform) if fit else undocumented - _idle(platform)
     chosen -= _matching("--hold", hold, list(platform.constants), platform)
     constants = ((name, platform.constants[name]) for name in movable if name in chosen)
     return [Knob(name, keys[name], each.value, _SPREAD[each.basis]) for name, each in constants]
+
+
+def _idle(platform: Platform) -> set[str]:
+    """The constants that no duration on this chip depends on."""
+    remote = ["gm.remote_bandwidth", "gm.remote_latency"] if platform.domains == 1 else []
+    return {"launch.host_submit", *remote, *([] if platform.has_shared_counter else ["launch.claim"])}
 
 
 def _is_a_speed(name: str, key: Key) -> bool:
