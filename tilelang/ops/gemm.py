@@ -24,7 +24,7 @@ from tilelang.ops.factory import (
     tunable,
     whole_number,
 )
-from tilelang.ops.gemm_kernel import Epilogue, Shapes, gemm_kernel
+from tilelang.ops.gemm_kernel import Epilogue, Knobs, Shapes, gemm_kernel
 from tilelang.ops.tiling import DATA_PARALLEL, SCHEDULES, SPLIT_K, Product, Tiling, tilings
 from tilelang.runtime.kernel import JITKernel
 
@@ -138,13 +138,19 @@ def matmul(
     stages: int = 2,
     swizzle: int = 3,
     stagger: bool = True,
+    early_pieces: bool = True,
 ) -> JITKernel:
     """`kernel(A, B[, bias][, group_sizes])` is `activation(A @ B + bias)`. docs/operators.md has every keyword."""
     ranked = _ranked(target.chip, locals())
     p = ranked[0][0].product
     shapes = _shapes(p, batch, switch("shared_B", shared_B), groups)
     epilogue = _epilogue(p, switch("bias", bias), bias_dtype, activation)
-    knobs = whole_number("stages", stages), whole_number("swizzle", swizzle), switch("stagger", stagger)
+    knobs = Knobs(
+        whole_number("stages", stages),
+        whole_number("swizzle", swizzle),
+        switch("stagger", stagger),
+        switch("early_pieces", early_pieces),
+    )
     fixed = {"group_sizes": np.array(groups, np.int32)} if np.ndim(groups) else None  # type: ignore[arg-type]
     check = partial(_check_group_sizes, p.M) if shapes.groups and not fixed else None
 
@@ -153,7 +159,7 @@ def matmul(
     margin = 1 if likeliest.whole_tiles >= _MANY_ROUNDS * likeliest.cores else _CLOSE
     close = [each for each in best if each.cycles() <= margin * likeliest.cycles()]
     kernels = [
-        target.compile("matmul", gemm_kernel(tiling, shapes, epilogue, *knobs), "C", fixed, check) for tiling in close
+        target.compile("matmul", gemm_kernel(tiling, shapes, epilogue, knobs), "C", fixed, check) for tiling in close
     ]
     return min(kernels, key=lambda kernel: kernel.estimate().duration_us) if len(kernels) > 1 else kernels[0]
 

@@ -2,7 +2,7 @@
 
 Cores take whole tiles in turn. The tiles that would make a thin last round (stream-K), or all of them (split-K), are
 shared instead: their blocks of K are cut into even pieces, each piece's partial sum goes to GM, and the vector cores
-add those up. The pieces come first, so that the cube cores multiply whole tiles meanwhile.
+add those up. The pieces come before the last round of whole tiles, so that the cube cores have work meanwhile.
 """
 
 from dataclasses import dataclass
@@ -36,10 +36,16 @@ class Epilogue:
     activation: str | None
 
 
-def gemm_kernel(
-    tiling: Tiling, shapes: Shapes, epilogue: Epilogue, stages: int, swizzle: int, stagger: bool
-) -> T.PrimFunc:
-    p, groups = tiling.product, shapes.groups
+@dataclass(frozen=True)
+class Knobs:
+    stages: int
+    swizzle: int
+    stagger: bool
+    early_pieces: bool
+
+
+def gemm_kernel(tiling: Tiling, shapes: Shapes, epilogue: Epilogue, knobs: Knobs) -> T.PrimFunc:
+    p, groups, stages, swizzle = tiling.product, shapes.groups, knobs.stages, knobs.swizzle
     M, N, K, block_M, block_N, k_blocks = p.M, p.N, p.K, tiling.block_M, tiling.block_N, tiling.k_blocks
     dtype, out_dtype, wide = p.dtype.long_name, p.out_dtype.long_name, accumulator_of(p.dtype).long_name
     whole, shared, pieces = tiling.whole_tiles, tiling.shared_tiles, tiling.pieces
@@ -49,6 +55,9 @@ def gemm_kernel(
     # The store from L0C can convert and apply a ReLU by itself. Anything more takes the vector cores.
     by_vector = whole > 0 and (epilogue.bias is not None or epilogue.activation not in (None, "relu"))
     unit_flag = by_vector or (tiling.stores_whole_fractals and not groups)
+    before = whole
+    if whole and pieces and knobs.early_pieces:  # a workspace gets its versions only if it serves a single loop
+        before = 0 if by_vector else whole - cores
     activate = ACTIVATIONS[epilogue.activation] if epilogue.activation else lambda x: x
 
     def box(C: Any, matrix: Any, row: Any, rows: Any, col: Any) -> Any:
@@ -74,7 +83,7 @@ def gemm_kernel(
         matrix, row, col = place
         rows = T.min(end - row, block_M)
         acc = accumulator(tiling)
-        multiply(A, B, acc, tiling, place, 0, k_blocks, cid * k_blocks // cores if stagger else 0, unit_flag)
+        multiply(A, B, acc, tiling, place, 0, k_blocks, cid * k_blocks // cores if knobs.stagger else 0, unit_flag)
         if by_vector:
             T.copy(acc, workspace[cid, :, :], unit_flag=FLIP)
             sums = T.alloc_ub((strip, block_N), wide)
@@ -86,6 +95,13 @@ def gemm_kernel(
         else:
             relu = epilogue.activation == "relu"
             T.copy(acc, box(C, matrix, row, rows, col), enable_relu=relu, unit_flag=FLIP if unit_flag else 0)
+
+    @T.macro
+    def whole_tiles(
+        A: Any, B: Any, bias: Any, C: Any, workspace: Any, cid: Any, vid: Any, start: int, stop: int
+    ) -> None:
+        for turn in T.Pipelined(T.ceildiv(stop - start - cid, cores), num_stages=stages):
+            whole_tile(A, B, bias, C, workspace, cid, vid, place_of(start + turn * cores + cid, tiling, swizzle), M)
 
     def first_block(piece: Any) -> Any:
         return piece * shared * k_blocks // pieces
@@ -121,6 +137,31 @@ def gemm_kernel(
                     T.tile.add(sums, sums, addend)
                 finish(sums, bias, C, matrix, row + top, T.min(block_M - top, strip), col)
 
+    @T.macro
+    def shared_tiles(A: Any, B: Any, bias: Any, C: Any, partial: Any, cid: Any, vid: Any) -> None:
+        with T.Scope("C"):
+            multiply_pieces(A, B, partial, cid)
+            T.set_cross_flag("fix", _PIECES_STORED)
+        with T.Scope("V"):  # they meet on behalf of the cube cores, which go on without waiting
+            T.wait_cross_flag(_PIECES_STORED)
+            T.set_cross_flag("mte2", _ALL_PIECES_STORED, mode=_ALL_VECTOR_CORES)
+            T.wait_cross_flag(_ALL_PIECES_STORED)
+            add_pieces(bias, C, partial, 2 * cid + vid)
+
+    @T.macro
+    def grouped_tiles(A: Any, B: Any, bias: Any, sizes: Any, C: Any, workspace: Any, cid: Any, vid: Any) -> None:
+        next_row, next_tile = T.alloc_var("int32", 0), T.alloc_var("int32", cid)
+        for group in T.serial(groups):
+            top, rows, first = T.max(next_row, 0), T.max(sizes[group], 0), T.max(next_tile, 0)
+            down = T.ceildiv(rows, block_M)
+            turns = T.ceildiv(T.max(down * tiling.across - first, 0), cores)
+            for turn in T.Pipelined(turns, num_stages=stages):
+                tile = first + turn * cores
+                place = group, top + tile % T.max(down, 1) * block_M, tile // T.max(down, 1) * block_N
+                whole_tile(A, B, bias, C, workspace, cid, vid, place, top + rows)
+            next_row += rows
+            next_tile += turns * cores - down * tiling.across  # the cores keep their turns from group to group
+
     @T.prim_func
     def main(
         A: T.Tensor((*shapes.A, *swapped_if(p.transpose_A, M, K)), dtype),
@@ -132,29 +173,13 @@ def gemm_kernel(
         partial: T.Tensor((pieces + shared, block_M, block_N), wide) if pieces else None,
     ) -> None:
         with T.Kernel(cores, is_npu=True) as (cid, vid):
-            if pieces:
-                with T.Scope("C"):
-                    multiply_pieces(A, B, partial, cid)
-                    T.set_cross_flag("fix", _PIECES_STORED)
-                with T.Scope("V"):  # they meet on behalf of the cube cores, which go on without waiting
-                    T.wait_cross_flag(_PIECES_STORED)
-                    T.set_cross_flag("mte2", _ALL_PIECES_STORED, mode=_ALL_VECTOR_CORES)
-                    T.wait_cross_flag(_ALL_PIECES_STORED)
-                    add_pieces(bias, C, partial, 2 * cid + vid)
             if groups:
-                top, tile = T.alloc_var("int32", 0), T.alloc_var("int32", cid)
-                for group in T.serial(groups):
-                    rows, first = T.max(group_sizes[group], 0), T.max(tile, 0)
-                    down, start = T.ceildiv(rows, block_M), top
-                    turns = T.ceildiv(T.max(down * tiling.across - first, 0), cores)
-                    for turn in T.Pipelined(turns, num_stages=stages):
-                        own = first + turn * cores
-                        place = group, start + own % T.max(down, 1) * block_M, own // T.max(down, 1) * block_N
-                        whole_tile(A, B, bias, C, workspace, cid, vid, place, start + rows)
-                    top += rows
-                    tile += turns * cores - down * tiling.across  # the cores keep their turns from group to group
-            elif whole:
-                for turn in T.Pipelined(T.ceildiv(whole - cid, cores), num_stages=stages):
-                    whole_tile(A, B, bias, C, workspace, cid, vid, place_of(turn * cores + cid, tiling, swizzle), M)
+                grouped_tiles(A, B, bias, group_sizes, C, workspace, cid, vid)
+            elif before:
+                whole_tiles(A, B, bias, C, workspace, cid, vid, 0, before)
+            if pieces:
+                shared_tiles(A, B, bias, C, partial, cid, vid)
+                if before < whole:
+                    whole_tiles(A, B, bias, C, workspace, cid, vid, before, whole)
 
     return main
