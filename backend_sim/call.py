@@ -8,7 +8,7 @@ from itertools import cycle
 
 import numpy as np
 
-from backend_sim import faults
+from backend_sim import faults, progress
 from backend_sim.arguments import Arguments
 from backend_sim.checks import explain
 from backend_sim.checks.layout import Tracker
@@ -92,6 +92,8 @@ class Call:
         while fatal is None:
             machine.fuel = _FUEL
             status = advance(machine)
+            if status == Status.PAUSE:
+                progress.tell("running", machine.started, machine.blocks)
             if intervene is not None and intervene(grid, status):
                 continue
             match status:

@@ -37,6 +37,8 @@ class Part:
     """The trace of a launch, or of a sample of it."""
 
     trace: LaunchTrace
+    visits: Sequence[int]
+    """The executor's count of instructions in it, by site."""
     lead: LaunchTrace | None = None
     """The start of a sample. The launch and the cold L2 are paid for there, and only once."""
     time_steps: float = 0
@@ -67,7 +69,7 @@ class Estimate:
                     return attempt(launch, plan)
                 except GiveUp:
                     continue
-        return Part(self._call.launch(plan).trace())
+        return _whole(self._call.launch(plan))
 
     def _short(self, launch: Launch, plan: Plan) -> Part:
         def give_up_when_long(grid: Grid, status: int) -> bool:
@@ -75,7 +77,7 @@ class Estimate:
                 raise GiveUp
             return False
 
-        return Part(self._call.launch(plan, give_up_when_long).trace())
+        return _whole(self._call.launch(plan, give_up_when_long))
 
     def _sampled(self, launch: Launch, plan: Plan) -> Part:
         survey = self._survey()
@@ -99,7 +101,7 @@ class Estimate:
         by_block = [each.sum(0) for each in (work, sampled, _work_by_core(lead))]
         time_steps = _steps_left(*(_by_core(each, plan.capacity).max() for each in by_block))
         work_steps = _steps_left(*(each.sum() for each in by_block))
-        part = Part(sample.trace(), lead.trace(), time_steps, work_steps, plan.blocks)
+        part = Part(sample.trace(), sample.machine.visits, lead.trace(), time_steps, work_steps, plan.blocks)
         message = f"a launch of {work.sum():,} instructions was timed from a sample of {sampled.sum():,}"
         self.findings.append(Finding.of(FindingKind.SAMPLED, message, launch.origin))
         return part
@@ -108,6 +110,10 @@ class Estimate:
         """Some blocks, each for a share of its instructions."""
         budgets = tuple(int(share * each[window].mean()) + 1 for each in work) if share < 1 else ()
         return self._call.launch(replace(plan, window=window, budgets=budgets), cut_short if budgets else None)
+
+
+def _whole(grid: Grid) -> Part:
+    return Part(grid.trace(), grid.machine.visits)
 
 
 def _work_by_core(grid: Grid) -> np.ndarray:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,6 +23,9 @@ from backend_sim.trace import LaunchTrace
 from isa_spec.listing import Listing, Location
 from isa_spec.platform import Platform
 from isa_spec.verify import verify_listing
+
+if TYPE_CHECKING:
+    from backend_sim.detail.recording import Recording
 
 _DEFAULTS = RunOptions()
 
@@ -93,15 +97,33 @@ class Simulator:
         Only what feeds control flow and addresses runs. `ValueError` names a tensor that this needs and lacks.
         A very long launch is timed from a sample, which a note says.
         """
-        mode = Mode(native_enabled(), values=False, timing=True)
-        executable, options = self._decoded(mode), replace(options, trap_nan=False, schedule=None)
-        arguments = Arguments(executable, tensors or {}, scalars)
-        estimate = Estimate(executable, lambda: self._decoded(replace(mode, timing=False)), arguments, options)
+        estimate, arguments = self._traced(scalars, tensors, options)
         parts, findings = estimate.parts, estimate.findings
         if all(part.lead is None for part in parts):
             return Result(tuple(findings), self._time([part.trace for part in parts], arguments, options, findings))
         timing = combined(parts, lambda trace: self._time([trace], arguments, options, findings))
         return Result(tuple(findings), timing)
+
+    def record(
+        self,
+        scalars: Mapping[str, int | float],
+        tensors: Mapping[str, np.ndarray] | None = None,
+        options: RunOptions = _DEFAULTS,
+        placement: Mapping[str, tuple[int, int]] | None = None,
+    ) -> "Recording":
+        """What `estimate` would time, kept for a report. `placement` is that of an earlier run's `Timing`."""
+        from backend_sim.detail.recording import Recording
+
+        estimate, arguments = self._traced(scalars, tensors, options)
+        return Recording(self._numbering, estimate.parts, placement or arguments.device_ranges(), options.warm_l2)
+
+    def _traced(
+        self, scalars: Mapping[str, int | float], tensors: Mapping[str, np.ndarray] | None, options: RunOptions
+    ) -> tuple[Estimate, Arguments]:
+        mode = Mode(native_enabled(), values=False, timing=True)
+        executable, options = self._decoded(mode), replace(options, trap_nan=False, schedule=None)
+        arguments = Arguments(executable, tensors or {}, scalars)
+        return Estimate(executable, lambda: self._decoded(replace(mode, timing=False)), arguments, options), arguments
 
     def can_stop_at(self, breakpoint: int | Location) -> bool:
         """Whether any instruction comes from that line. The host side checks its breakpoints with this."""

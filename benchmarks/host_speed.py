@@ -72,7 +72,7 @@ def warm_calls(others: dict[str, peers.Peer]) -> dict[str, float]:
 def short_instructions() -> None:
     workload, small = workloads.sparse_attention(), np.ones(128, np.float32)
     kernel = workload.kernel()
-    instructions = kernel.profile(*workload.inputs).to_dict()["instructions"]
+    instructions = kernel.profile(*workload.inputs).summary()["instructions"]
     numpy_call = best_seconds(lambda: [np.add(small, small) for _ in range(10_000)], 10) / 10_000
     each = call_seconds(workload, kernel, 3) / instructions
     table("Short instructions", "Issued to pipes", "One small NumPy call", "Each")

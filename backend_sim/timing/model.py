@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from backend_sim import progress
 from backend_sim.findings import KernelFault
 from backend_sim.native import grown, view, zeros
 from backend_sim.timing import blocks, deadlock, engine, instruction_cache, l2, log
@@ -109,6 +110,7 @@ class TimingModel:
         blocks.begin_launch(chip, has_cube, spread, now)
         cache = chip.memory.l2
         while not engine.run(chip, _WINDOWS_PER_CALL):
+            progress.tell("timing", chip.blocks_done, chip.blocks)
             if l2.needs_room(cache):
                 cache.held, cache.dirty = (grown(counts, 4 * len(counts)) for counts in (cache.held, cache.dirty))
         if chip.blocks_done < chip.blocks:

@@ -28,7 +28,7 @@ def _report(shapes: Sequence[Shape], platform: str, check: bool) -> None:
         if check:
             shape.small().check(platform)
         profile = shape.estimate(platform)
-        share, launches = profile.bound_us / profile.duration_us, len(profile.to_dict()["launch_durations_us"])
+        share, launches = profile.bound_us / profile.duration_us, len(profile.summary()["launch_durations_us"])
         print(f"{shape!s:44}{launches:9}{profile.duration_us:11.1f}{profile.bound_us:11.1f}{share:9.0%}", flush=True)
         if profile.bound_us > LARGE_US:
             large[shape] = share

@@ -12,7 +12,7 @@ def with_and_without(name, make, *inputs):
     """Both profiles, once the two results are known to have the same bits."""
     kernels = make({}), make({"disable_passes": [name]})
     np.testing.assert_array_equal(*(kernel(*inputs) for kernel in kernels))
-    return [kernel.profile(*inputs).to_dict() for kernel in kernels]
+    return [kernel.profile(*inputs).summary() for kernel in kernels]
 
 
 def dense_layer(m=512, n=512, k=512):

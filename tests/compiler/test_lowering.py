@@ -79,7 +79,7 @@ def test_a_load_of_run_time_length_leaves_its_neighbours_alone(length):
     expected[[0, 2, 3], :length] = a[[0, 2, 3], :length]
     kernel = build(main, pass_configs=AUTO_SYNC)
     np.testing.assert_array_equal(kernel(a, length), expected)
-    assert kernel.estimate(n=32).to_dict()["instructions"] < kernel.estimate(n=31).to_dict()["instructions"] / 2
+    assert kernel.estimate(n=32).summary()["instructions"] < kernel.estimate(n=31).summary()["instructions"] / 2
 
 
 @pytest.mark.parametrize("cols", [5, 2100])

@@ -6,13 +6,14 @@ from typing import Annotated
 import typer
 
 import tilelang
-from tilelang.cli.commands import calibrate, check, compile, reference, run, script, tune
+from tilelang.cli.commands import calibrate, check, compile, diff, reference, run, script, tune
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command("run")(run.run)
 app.command("check")(check.check)
 app.command("compile")(compile.compile_command)
 app.command("profile")(run.profile)
+app.command("diff")(diff.diff)
 app.command("exec", context_settings={"allow_interspersed_args": False})(script.exec_command)
 app.command("tune")(tune.tune)
 app.command("calibrate")(calibrate.calibrate)

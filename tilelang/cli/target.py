@@ -15,10 +15,12 @@ from tilelang import supervisor
 from tilelang.autotuner import TunedFunction
 from tilelang.cli import loading
 from tilelang.cli.reporting import frame_to_blame
+from tilelang.engine.settings import Request
 from tilelang.errors import ArgumentError
 from tilelang.language import PrimFunc
 from tilelang.runtime.jit import JitFunction, compile, load
 from tilelang.runtime.kernel import JITKernel
+from tilelang.runtime.recipe import Recipe
 
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
@@ -58,7 +60,11 @@ class Target:
             raise
         if not isinstance(made, JITKernel | PrimFunc):
             raise ArgumentError(f"{self.name} returns {type(made).__name__}, not a kernel or a prim_func")
-        return made if isinstance(made, JITKernel) else compile(made)
+        if isinstance(made, JITKernel):
+            return made
+        kernel = compile(made)
+        kernel.recipe = Recipe.of(self.factory, (), arguments, Request().resolve())
+        return kernel
 
     @property
     def is_tuned(self) -> bool:

@@ -19,6 +19,7 @@ from tilelang.errors import ArgumentError
 from tilelang.language import PrimFunc
 from tilelang.runtime.kernel import JITKernel
 from tilelang.runtime.memo import call_key
+from tilelang.runtime.recipe import Recipe
 
 
 def compile(
@@ -83,6 +84,7 @@ class JitFunction:
         if key in self._kernels:
             return self._kernels[key]
         kernel = _build(self.factory(*args, **keywords), self.__jit_impl__, settings)
+        kernel.recipe = Recipe.of(self.factory, args, keywords, settings)
         # Two threads may both get here. They keep the first one's kernel, and no lock can outlive a fork.
         return kernel if key is None else self._kernels.setdefault(key, kernel)
 

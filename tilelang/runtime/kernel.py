@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from tilelang.engine.driver import Source
     from tilelang.language import PrimFunc
     from tilelang.profiler import Profiler
+    from tilelang.runtime.recipe import Recipe
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class JITKernel:
         self.findings: list[Finding] = []
         """Those of the last call."""
         self.tuned: TunerResult | None = None
+        self.recipe: Recipe | None = None
+        """How a factory made it, if one did."""
         self._warnings_shown: dict[Any, Any] = {}
 
     def __repr__(self) -> str:

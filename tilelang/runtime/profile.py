@@ -1,5 +1,6 @@
 """Where a run's simulated time went."""
 
+import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,11 +11,12 @@ from isa_spec.platform import Platform
 if TYPE_CHECKING:
     from backend_sim.timing import Timing
     from compiler.bound import Bound
+    from tilelang.reports.advice import Advice
+    from tilelang.reports.detail import Detail
     from tilelang.runtime.subject import Subject
 
 FORMAT_VERSION = 1
 """Of `Profile.to_dict()`. It changes when a key goes or changes its meaning, not when one is added."""
-_BAR_WIDTH = 30
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,6 +43,22 @@ class Profile:
         """With a cold L2, no duration is below it."""
         return self.bound.us if self.bound else None
 
+    @cached_property
+    def detail(self) -> "Detail":
+        """Every event of the call. It is timed again for this, so that a profile is small until it is asked."""
+        from tilelang.reports.detail import Detail
+
+        if self.subject is None:
+            raise ValueError("this profile has no call to look into; kernel.profile and kernel.estimate give one")
+        return Detail(self, self.subject)
+
+    @cached_property
+    def advice(self) -> "list[Advice]":
+        """What to change, the largest gain first. Changes are compiled and timed to find it."""
+        from tilelang.reports.advice import advise
+
+        return advise(self)
+
     @property
     def duration_us(self) -> float:
         return self.timing.duration_us
@@ -58,7 +76,8 @@ class Profile:
         """Each pipe's busy share of the duration: a mean over the cores that ran."""
         return dict(self.timing.pipes)
 
-    def to_dict(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, Any]:
+        """The part of `to_dict` that takes no further work."""
         timing = self.timing
         return {
             "format": FORMAT_VERSION,
@@ -66,7 +85,6 @@ class Profile:
             "platform": self.platform.name,
             "estimated": self.estimated,
             "duration_us": timing.duration_us,
-            "bound_us": self.bound_us,
             "cycles": timing.cycles,
             "launch_durations_us": list(timing.launch_durations_us),
             "instructions": timing.instructions,
@@ -80,6 +98,35 @@ class Profile:
             "findings": [finding.to_dict() for finding in self.findings],
         }
 
+    def to_dict(self) -> dict[str, Any]:
+        """The full report, with its advice. docs/profiler.md describes the keys."""
+        return copy.deepcopy(self._report)
+
+    @cached_property
+    def _report(self) -> dict[str, Any]:
+        from tilelang.reports.figures import figures
+
+        advice = [each.to_dict() for each in self.advice]
+        return self.summary() | {"bound_us": self.bound_us, "advice": advice} | figures(self)
+
+    def to_html(self) -> str:
+        """A page with the timeline and all else, which needs no network."""
+        from tilelang.reports.page import html_page
+
+        return html_page(self)
+
+    def to_trace(self) -> str:
+        """A Chrome trace, for Perfetto."""
+        from tilelang.reports.chrome import chrome_trace
+
+        return chrome_trace(self.detail, self.kernel)
+
+    def to_csv(self) -> str:
+        """A row for each launch, in the columns of the vendor's `op_summary`."""
+        from tilelang.reports.op_summary import op_summary
+
+        return op_summary(self.detail.launches)
+
     def headline(self) -> str:
         cores = " and ".join(f"{count} {kind}" for kind, count in self.timing.cores.items() if count) or "no"
         how = "estimated" if self.estimated else "simulated"
@@ -90,26 +137,19 @@ class Profile:
     def __repr__(self) -> str:
         return f"<Profile of {self.headline()}>"
 
+    def report(self) -> str:
+        """The terminal report, without the findings."""
+        from tilelang.reports.terminal import printable, render
+
+        return f"{printable(self.headline())}\n\n{render(self._report)}"
+
     def __str__(self) -> str:
-        sections = [[self.headline()], self._pipe_lines(), self._traffic_lines(), list(map(str, self.findings))]
-        return "\n\n".join("\n".join(lines) for lines in sections if lines)
+        return "\n\n".join(filter(None, [self.report(), "\n".join(map(str, self.findings))]))
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text(str(self))  # a notebook shows the report
+        printer.text(str(self))
 
-    def _pipe_lines(self) -> list[str]:
-        bars = [
-            f"{pipe:<12} {share:6.1%}  {'#' * round(share * _BAR_WIDTH)}".rstrip()
-            for pipe, share in self.pipes.items()
-            if share > 0
-        ]
-        return [f"{'pipe':<12} {'busy':>6}", *bars] if bars else []
+    def _repr_html_(self) -> str:
+        from tilelang.reports.page import notebook_frame
 
-    def _traffic_lines(self) -> list[str]:
-        timing = self.timing
-        hbm_share = timing.hbm_bytes / (self.duration_us * 1e-6 * self.platform.hbm_bandwidth) if timing.cycles else 0
-        return [
-            f"GM   {timing.gm_read_bytes:,} bytes read, {timing.gm_written_bytes:,} written",
-            f"L2   {timing.l2_hit_rate:.1%} of reads hit",
-            f"HBM  {timing.hbm_bytes:,} bytes, {hbm_share:.1%} of what it sustains",
-        ]
+        return notebook_frame(self)

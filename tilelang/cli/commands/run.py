@@ -1,16 +1,18 @@
 """`tilelang run` and `tilelang profile`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 import typer
 
-from backend_sim import Finding, FindingKind, KernelFault, Severity
+from backend_sim import Finding, FindingKind, KernelFault, Severity, progress
 from compiler.ir.nodes import Launch
-from tilelang.cli import arguments, options
+from tilelang.cli import arguments, options, writing
+from tilelang.cli.loading import split_spec
+from tilelang.cli.progress import showing_progress
 from tilelang.cli.reporting import Report, Status, format_findings, reporting
 from tilelang.cli.target import find_target
 from tilelang.engine.settings import Checks
@@ -19,6 +21,7 @@ from tilelang.runtime import supply
 from tilelang.runtime.kernel import JITKernel
 from tilelang.runtime.profile import Profile
 from tilelang.runtime.stores import stores_by_tensor
+from tilelang.runtime.subject import Subject
 from tilelang.supervisor import Supervisor, supervised_by
 
 _FIRST_VALUES = 6
@@ -46,12 +49,17 @@ def run(
     with reporting(json) as report:
         settings = options.compile_settings(platform, opt_level, disable_pass, checks)
         how = options.run_options(l2, schedule, breaks, trap_nan, budget)
-        call = _Call.of(kernel, define, inputs, outputs, seed, settings, how)
-        result, memories = call.run(report)
+        with showing_progress(not breaks):
+            call = _Call.of(kernel, define, inputs, outputs, seed, settings, how)
+            result, memories = call.run(report)
         shown = call.kernel.listing.returns or stores_by_tensor(call.kernel.listing, call.kernel.platform)
         briefs = {name: _brief(memories[name]) for name in shown}
         lines = [*(_brief_line(name, brief) for name, brief in briefs.items()), result.headline()]
-        call.finish(report, result, lines, {"outputs": briefs}, memories)
+        call.finish(report, result, lines, result.summary() | {"outputs": briefs}, memories)
+
+
+def _file(name: str, help: str) -> Any:
+    return typer.Option(name, metavar="FILE", rich_help_panel="Reports", help=help, show_default=False)
 
 
 def profile(
@@ -59,6 +67,9 @@ def profile(
     estimate: Annotated[
         bool, typer.Option("--estimate", help="Compute the time alone, for sizes too big to run.")
     ] = False,
+    trace: Annotated[Path | None, _file("--trace", "Write a Chrome trace, for Perfetto.")] = None,
+    html: Annotated[Path | None, _file("--html", "Write one offline page with the timeline, source and IR.")] = None,
+    csv: Annotated[Path | None, _file("--csv", "Write the columns of the vendor's op_summary.")] = None,
     define: options.Defines = None,
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
@@ -74,15 +85,34 @@ def profile(
     budget: options.Budget = None,
     json: options.Json = False,
 ) -> None:
-    """Show where a kernel's time goes: each pipe's busy share, and the memory traffic."""
+    """Show where a kernel's time goes, and what to change."""
     with reporting(json) as report:
         if estimate and (outputs or breaks or trap_nan):
             raise ArgumentError("--estimate computes no values, so it cannot go with -o, --break or --trap-nan")
         settings = options.compile_settings(platform, opt_level, disable_pass, checks)
         how = options.run_options(l2, schedule, breaks, trap_nan, budget)
-        call = _Call.of(kernel, define, inputs, outputs, seed, settings, how)
-        result, memories = (call.estimate(), {}) if estimate else call.run(report)
-        call.finish(report, result, [str(replace(result, findings=()))], {}, memories)
+        wanted = [(trace, Profile.to_trace), (html, Profile.to_html), (csv, Profile.to_csv)]
+        files = [(path, write) for path, write in wanted if path is not None]
+        _require_destinations([path for path, _ in files], kernel, [*(inputs or ()), *(outputs or ())])
+        with showing_progress(not breaks):
+            call = _Call.of(kernel, define, inputs, outputs, seed, settings, how)
+            result, memories = (call.estimate(), {}) if estimate else call.run(report, for_report=True)
+            text = result.report()
+            progress.tell("writing reports")
+            writing.replace_files({path: write(result).encode(errors="replace") for path, write in files})
+        call.finish(report, result, [text, "", *(f"wrote {path}" for path, _ in files)], result.to_dict(), memories)
+
+
+def _require_destinations(paths: list[Path], kernel: str, tensor_files: list[str]) -> None:
+    """A report must not take the place of another, nor of a file that the command uses."""
+    taken = {
+        Path(name).resolve() for name in (split_spec(kernel)[0], *(each.split("=", 1)[-1] for each in tensor_files))
+    }
+    for path in paths:
+        writing.require_writable(path)
+        if path.resolve() in taken or path.suffix in (".py", ".aic"):
+            raise ArgumentError(f"cannot write a report to {path}: that is a program, or the command uses it already")
+        taken.add(path.resolve())
 
 
 @dataclass(frozen=True)
@@ -118,10 +148,11 @@ class _Call:
         except ValueError as error:
             raise ArgumentError(f"{error}\nhint: give it with -i NAME=FILE, or leave out --estimate") from None
 
-    def run(self, report: Report) -> tuple[Profile, dict[str, np.ndarray]]:
+    def run(self, report: Report, for_report: bool = False) -> tuple[Profile, dict[str, np.ndarray]]:
         binding, _ = self.kernel.prepare((), supply.completed(self.kernel, self.given, seed=self.seed))
+        subject = Subject.of(self.kernel, binding) if for_report else None
         try:
-            return self.kernel.profile_of(self.kernel.launch(binding)), binding.memories
+            return self.kernel.profile_of(self.kernel.launch(binding), subject=subject), binding.memories
         except KernelFault as fault:
             message = (
                 f"{self.kernel.name} stopped\n{format_findings(fault.findings)}{self._blame_chance(fault.findings)}"
@@ -152,7 +183,7 @@ class _Call:
         hazards = sum(finding.severity == Severity.HAZARD for finding in result.findings)
         failed = hazards > 0 and self.kernel.checks is Checks.ERROR
         if result.findings:
-            lines += ["", format_findings(result.findings)]
+            lines += [""] * bool(lines[-1]) + [format_findings(result.findings)]
         elif self.kernel.checks is not Checks.OFF and not result.estimated:
             lines.append(_clean_report(self.kernel))
         if failed:
@@ -160,7 +191,7 @@ class _Call:
             lines += ["", f"failed: the result depends on luck{unwritten}. `--checks warn` accepts it"]
         else:
             arguments.write_outputs(self.files, memories)
-        report.finish("\n".join(lines), result.to_dict() | data, Status.KERNEL if failed else Status.FINE)
+        report.finish("\n".join(lines).rstrip(), data, Status.KERNEL if failed else Status.FINE)
 
 
 def _clean_report(kernel: JITKernel) -> str:

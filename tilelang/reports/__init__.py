@@ -1,0 +1,1 @@
+"""What a `Profile` can be turned into: figures, advice, and the terminal report, trace, table and page made of them."""
