@@ -23,6 +23,7 @@ from backend_sim.engine.state import Checks
 from backend_sim.findings import Finding, FindingKind, KernelFault
 from backend_sim.grid import Execution, Grid, Plan, pool
 from backend_sim.options import RunOptions
+from backend_sim.simt.host import Threads
 from backend_sim.trace import LaunchTrace
 from isa_spec.footprint import Use
 from isa_spec.numerics import bits_float
@@ -49,6 +50,7 @@ class Call:
         self._tracker = Tracker(executable, arguments, self._plans, options.strict_flags) if checks else None
         self._chance = None if options.schedule is None else random.Random(options.schedule)
         self._reads_nan = False
+        self._threads: Threads | None = None
         self.findings = [Finding.of(notice.kind, notice.message, notice.location) for notice in listing.notices]
 
     def run(self, intervene: Intervention | None = None) -> list[LaunchTrace]:
@@ -75,8 +77,10 @@ class Call:
         if self._chance is not None:
             machine.random = self._chance.getrandbits(62) + 1
             machine.order = np.random.default_rng(machine.random).permutation(plan.blocks).data
+        self._threads = Threads.of(grid)
         with np.errstate(all="ignore"):
             fatal = self._drive(grid, intervene)
+        self._add(self._threads.findings() if self._threads else ())
         if self._tracker is not None:
             self._add(explain.launch_findings(self._tracker, grid))
             self._add(explain.atomic_left_on(grid))
@@ -119,6 +123,8 @@ class Call:
 
     def _work(self, grid: Grid) -> Finding | None:
         core = grid.current
+        if self._threads and self._threads.is_interrupted():
+            return self._threads.carry_on()
         execution = grid.first_in_queue(core, core.state.interrupted - 1)
         site, o = execution
         result = site.instruction.opcode.meaning(o, *core.views(execution))

@@ -17,6 +17,7 @@ from backend_sim.engine.codes import SCALAR_PIPE, Status
 from backend_sim.findings import Finding, FindingKind
 from backend_sim.grid import Grid, HostCore, Plan
 from backend_sim.options import RunOptions
+from backend_sim.simt.counters import weighted_sum
 from backend_sim.timing import Timing
 from backend_sim.timing.result import LaunchTiming
 from backend_sim.trace import LaunchTrace
@@ -194,6 +195,11 @@ def combined(parts: Sequence[Part], time: Callable[[LaunchTrace], Timing]) -> Ti
         cores={kind: max(each.cores.get(kind, 0) for each in timings) for timing in timings for kind in timing.cores},
         instructions=round(total(lambda timing: timing.instructions)),
         launches=tuple(map(_whole_launch, parts, timings, leads, durations)),
+        threads=weighted_sum(
+            term
+            for part, own, lead in zip(parts, timings, leads, strict=True)
+            for term in ((own.threads, 1 + part.work_steps), (lead.threads, -part.work_steps))
+        ),
         placement=timings[0].placement,
     )
 

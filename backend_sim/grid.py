@@ -1,6 +1,6 @@
 """One launch as the host sees it: its cores, their memories, and the engine's records for them."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from backend_sim.engine.pipes import place_in_queue
 from backend_sim.engine.state import Core, Machine, Pool
 from backend_sim.native import zeros
 from backend_sim.native.intrinsics import wrap
-from backend_sim.trace import FunctionTrace, LaunchTrace
+from backend_sim.trace import FunctionTrace, LaunchTrace, ThreadTrace
 from isa_spec.footprint import Footprint, Use
 from isa_spec.formula import ceil_div, round_up
 from isa_spec.listing import BLOCK_COUNT, SUB_BLOCK, Address, Launch, Location, Named, Register, evaluate
@@ -189,6 +189,7 @@ class Grid:
         self.sites = executable.numbering.sites
         self.queue_depth = int(executable.numbering.platform.value("core.queue_depth"))
         self.packet_size = max(program.packet_size for program in plan.programs)
+        self.thread_trace: Callable[[], ThreadTrace | None] = lambda: None
         self.slot_values = self._slot_values()
         self.cores = [
             HostCore(self, team, position) for team in range(plan.teams) for position in range(len(plan.programs))
@@ -254,4 +255,5 @@ class Grid:
             streams = [waves[turn // plan.teams] for turn in order for waves in teams[turn % plan.teams]]
             function = program.body.function
             traces[function.core] = FunctionTrace(function, program.constants, program.varying, streams)
-        return LaunchTrace(len(plan.window), plan.vector_cores, traces.get(CoreKind.CUBE), traces.get(CoreKind.VECTOR))
+        cube, vector = traces.get(CoreKind.CUBE), traces.get(CoreKind.VECTOR)
+        return LaunchTrace(len(plan.window), plan.vector_cores, cube, vector, self.thread_trace())

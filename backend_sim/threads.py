@@ -61,7 +61,7 @@ class Rehearsal:
 
     def _has_ordered_effect(self, site: Site) -> bool:
         stores_to_gm = site.effect is Effect.ELEMENT and not self._written.isdisjoint(site.written)
-        return stores_to_gm or site.enables_atomics or site.effect is Effect.PRINT
+        return stores_to_gm or site.enables_atomics or site.effect in (Effect.PRINT, Effect.CALL_THREADS)
 
     def suits(self, arguments: Arguments) -> bool:
         """It does not if the blocks' steps depend on anything that they write."""

@@ -1,11 +1,12 @@
 """What the executor records for the timing model: each core's instructions in the order that it issued them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
+from backend_sim.simt.function import ThreadFunction
 from isa_spec.formula import Number
 from isa_spec.listing import Function, Instruction
 from isa_spec.record import Operands
@@ -41,8 +42,27 @@ class FunctionTrace:
 
 
 @dataclass(frozen=True)
+class ThreadTrace:
+    """Every call of threads in a launch. `backend_sim.simt.events` lays out the events."""
+
+    functions: Mapping[int, ThreadFunction]
+    """By the index of the call in the vector function."""
+    events: np.ndarray
+    streams: np.ndarray
+    """For each call, in order: its stream of the vector function."""
+    headers: np.ndarray
+    """For each call: where it starts in `events`."""
+    executions: np.ndarray
+    active_lanes: np.ndarray
+    """By the number of each thread instruction."""
+    is_whole_launch: bool
+    """The blocks do nothing else."""
+
+
+@dataclass(frozen=True)
 class LaunchTrace:
     blocks: int
     vector_cores: int
     cube: FunctionTrace | None
     vector: FunctionTrace | None
+    threads: ThreadTrace | None = None

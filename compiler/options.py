@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import TypeVar
 
+from compiler.ir.arithmetic import Ranges
 from compiler.ir.build import Names
-from compiler.ir.nodes import Var
+from compiler.ir.nodes import Buffer, Threads, Var
 from isa_spec.listing import Location, Notice
 from isa_spec.platform import Platform
 
@@ -86,6 +87,17 @@ class Decision:
     taken: bool = True
 
 
+@dataclass(frozen=True)
+class Outlined:
+    """A thread region that waits for emission, while a `call_threads` stands in for it."""
+
+    region: Threads
+    buffers: dict[str, Buffer]
+    """By the name of the call's argument, as the region knows them."""
+    scalars: tuple[Var, ...]
+    ranges: Ranges
+
+
 @dataclass
 class Context:
     """The state of one trip through the pipeline."""
@@ -100,6 +112,7 @@ class Context:
     """The kernel is in TileLang-Ascend's own dialect. No other form has anything to be ported to."""
     kept_whole: dict[str, Location | None] = field(default_factory=dict)
     """By name, buffers that `threads=2` does not halve, each with a statement on it that cannot be divided."""
+    regions: dict[str, Outlined] = field(default_factory=dict)
     questions: list[Question] = field(default_factory=list)
     decisions: list[Decision] = field(default_factory=list)
 

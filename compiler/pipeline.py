@@ -34,6 +34,7 @@ from compiler.passes.cores import signals, split
 from compiler.passes.overrule import persist, retile, serial_loops, thin_sync
 from compiler.passes.sync import insert
 from compiler.search import Estimate, Lowering, best_lowering
+from compiler.simt import barriers, calls, loops, tiles
 from isa_spec.listing import Listing
 
 
@@ -47,7 +48,12 @@ class Pass:
 
 
 PIPELINE = (
-    # First, since folding would hide which divisions the author wrote.
+    # These four leave one statement for each thread region, so nothing after them knows of threads.
+    Pass("thread-tiles", tiles.run, "Turn tile statements among threads into loops over elements"),
+    Pass("thread-sync", barriers.run, "Add the barriers that threads need for shared memory", "only the author's"),
+    Pass("thread-loops", loops.run, "Share loops among threads, unroll, and widen accesses", "only the sharing"),
+    Pass("thread-calls", calls.run, "Replace each thread region by a call"),
+    # Before `simplify`, since folding would hide which divisions the author wrote.
     Pass("card", card.run, "Refuse or watch what TileLang-Ascend does differently on a card"),
     Pass("simplify", simplify.run, "Fold scalar code, and turn break and continue into conditions"),
     # These three leave ordinary tile kernels, so nothing after them knows which form the author used.
@@ -120,7 +126,7 @@ def _attempt(kernel: Kernel, options: Options, choices: Choices, stages: list[tu
         stages.append((step.name, step.run(before, context)))
         if stages[-1][1] != before:
             verify(stages[-1][1], step.name)
-    listing = emit_listing(stages[-1][1], options.platform, context.notices)
+    listing = emit_listing(stages[-1][1], context)
     return Lowering(listing, choices, tuple(stages), tuple(context.questions), tuple(context.decisions))
 
 

@@ -105,6 +105,19 @@ KEYS: Mapping[str, Key] = {
     "ub.read_write_clash": _CYCLES,
 }
 
+SIMT_KEYS: Mapping[str, Key] = {
+    "simt.dispatch": _TIME,
+    "simt.turnaround": _TIME,
+    **{
+        f"simt.{name}": _CYCLES
+        for name in (
+            "warp_launch barrier access load_line store_line wide_line fill_line cache_latency l2_latency "
+            "store_latency ub_word ub_atomic ub_atomic_result atomic_line atomic_range reduction_line reduction_replay"
+        ).split()
+    },
+}
+"""Only a chip that runs threads has these."""
+
 COST_PREFIX = "cost."
 SCALAR_RATE = "instruction/cycle"
 """The unit of the scalar unit's costs, which are rounded to whole cycles."""
@@ -122,7 +135,7 @@ or for one width on its way to L0A or L0B."""
 
 def all_keys(units: Mapping[str, str]) -> dict[str, Key]:
     """Every key that a file may set, given the unit of each constant in the file that it inherits from."""
-    keys = dict(KEYS)
+    keys = dict(KEYS) | {name: key for name, key in SIMT_KEYS.items() if name in units}
     for name, unit in units.items():
         table, _, part = name.rpartition(".")
         if table.startswith(COST_PREFIX) and part == "rate":

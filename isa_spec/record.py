@@ -103,6 +103,11 @@ class Effect(Enum):
     SET_CROSS = auto()
     WAIT_CROSS = auto()
     FLUSH_CACHE = auto()
+    CALL_THREADS = auto()
+    LANES = auto()
+    """In a `simt` function: `meaning(o)` takes an array for each operand, and returns the RESULT of every lane."""
+    THREADS = auto()
+    """In a `simt` function: an access, a jump or a meeting of threads."""
 
 
 @dataclass(frozen=True)

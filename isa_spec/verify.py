@@ -6,7 +6,9 @@ Addresses depend on registers, so misalignment and accesses out of bounds are le
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
+from isa_spec import simt
 from isa_spec.errors import ListingError, unknown
+from isa_spec.instructions.simt import has_atomic
 from isa_spec.listing import (
     CORE_REGISTERS,
     REGISTERS,
@@ -28,7 +30,7 @@ from isa_spec.listing import (
     Value,
     register_name,
 )
-from isa_spec.machine import PIPES, Arch, Core, Memory, has_flag
+from isa_spec.machine import PIPES, Arch, Core, Dialect, Memory, has_flag
 from isa_spec.operand_syntax import EXPECTED
 from isa_spec.platform import Platform
 from isa_spec.printer import format_value
@@ -141,13 +143,15 @@ def _doubtful_names(listing: Listing, names: Collection[str]) -> set[str]:
 
 class _FunctionVerifier:
     def __init__(self, function: Function, listing: Listing, platform: Platform) -> None:
-        self._function, self._platform = function, platform
+        self._function, self._listing, self._platform = function, listing, platform
         self._tensors = [param.name for param in listing.params if isinstance(param, Tensor)]
         self._labels = {line.name for line in function.body if isinstance(line, Label)}
         scalars = [param for param in listing.params if isinstance(param, Scalar)]
         self._is_float = dict.fromkeys((*CORE_REGISTERS, *map(register_name, listing.symbols)), False)
         self._is_float |= {register_name(scalar.name): scalar.dtype.is_float for scalar in scalars}
         self._doubtful = _doubtful_names(listing, self._is_float)
+        if function.dialect is Dialect.SIMT:
+            self._is_float = dict.fromkeys(simt.THREAD_NAMES, False) | dict.fromkeys(simt.PARAMETERS, True)
         self._bases: Mapping[str, Memory] = {
             **ON_CHIP,
             **dict.fromkeys(self._tensors, Memory.GM),
@@ -203,6 +207,12 @@ class _FunctionVerifier:
         for operand, value in zip(opcode.operands, instruction.operands, strict=True):
             if problem := self._operand_problem(operand, kind_in(operand, opcode, form), value):
                 raise ListingError(f"{operand.name} of {name}: {problem}")
+        if opcode.effect is Effect.CALL_THREADS:
+            simt.Call.of(instruction, self._function, self._listing).verify(self._platform.capacity[Memory.UB])
+        elif opcode.effect is Effect.THREADS and "how" in opcode.suffixes:
+            places = [self._bases[value.base] for value in instruction.operands if isinstance(value, Address)]
+            if not has_atomic(form[0], form[1], memory := next(iter(places), Memory.GM)):
+                raise ListingError(f"there is no {name}{f' in {memory.name}' if places else ''}")
 
     def _operand_problem(self, operand: Operand, kind: Kind, value: Value) -> str | None:
         if not isinstance(value, _TYPES[kind]):

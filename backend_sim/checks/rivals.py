@@ -41,6 +41,13 @@ def judge_rivals(checks: Checks, core: Core) -> None:
     checks.rivals.used = 0
 
 
+def report_rivals(checks: Checks, core: Core) -> None:
+    """For a store that was made before it was checked, so that nothing can show it harmless."""
+    for rival in range(0, checks.rivals.used, RIVAL_SIZE):
+        _report(checks, core, checks.rivals.words, rival)
+    checks.rivals.used = 0
+
+
 def _are_both_stores(words: I64, rival: int) -> bool:
     is_plain_store = words[rival + _OLD + Comb.ROLE] & (Role.WRITES | Role.ANY_ATOMIC) == Role.WRITES
     return is_plain_store and overlap(words, rival + _NEW, rival + _OLD)

@@ -8,6 +8,7 @@ from backend_sim.decode.program import Program, Recipe, decode
 from backend_sim.decode.sites import Numbering, Region, Site
 from backend_sim.decode.slicing import ControlSlice
 from backend_sim.decode.tagging import watched_syncs
+from backend_sim.simt.decode import decode as decode_threads
 from backend_sim.trace import Probe
 from isa_spec.listing import Location
 
@@ -44,6 +45,12 @@ class Executable:
             needed=self.needed,
             skims=not mode.values and not mode.timing,
         )
+        self.thread_slices = control.threads if control else {}
+        self.routines = {
+            site: decode_threads(site.threads, numbering.platform, self.thread_slices.get(site), recipe.skims)
+            for site in numbering.sites
+            if site.threads
+        }
         self.programs: Mapping[str, Program] = {name: decode(body, recipe) for name, body in bodies.items()}
 
 

@@ -17,6 +17,7 @@ from backend_sim.decode.tagging import tag_carriers
 from backend_sim.engine.codes import Flows, Op, Packet
 from backend_sim.kernels import native_kernel
 from backend_sim.native.intrinsics import wrap
+from backend_sim.simt.entry import call_kernel
 from backend_sim.trace import Probe
 from isa_spec.footprint import Footprint, Use
 from isa_spec.formula import choose, maximum, minimum
@@ -40,6 +41,11 @@ def base_of(region: Region) -> Hashable:
 def size_of(tensor: Region, use: Use) -> Hashable:
     """The slot for how many of a tensor's bytes may be used in this way."""
     return ("writable" if Use.WRITE in use else "readable", tensor.name)
+
+
+def frame_of(call: Site) -> Hashable:
+    """The slot for the host address of the record that a call's threads run on."""
+    return ("frame", call.number)
 
 
 def tag_of(register: Register | None) -> Hashable:
@@ -139,12 +145,15 @@ class _Decoder:
     def _site(self, site: Site) -> "Term | None":
         """Returns, for a jump, whether it is taken."""
         out, recipe, opcode = self.out, self.recipe, site.instruction.opcode
-        if recipe.skims and site.effect is not Effect.JUMP and site not in (recipe.needed or ()):
+        if recipe.skims and site.effect not in (Effect.JUMP, Effect.CALL_THREADS) and site not in (recipe.needed or ()):
             return None
         if recipe.breaks is not None:
             out.emit(Op.BREAK, site.number, c=int(site in recipe.breaks))
         state = {name: out.read(name, bounds) for name, bounds in self.state.items()}
         o = site.bind([self._operand(site, argument) for argument in site.arguments], state)
+        if site.threads:
+            self._call_threads(site, o)
+            return None
         footprints = opcode.footprints(o)
         spans = [footprint.span for footprint in footprints]
         self._guard_addresses(site, o, footprints, spans)
@@ -294,6 +303,13 @@ class _Decoder:
         operands += (getattr(o, name) for name in INITIAL_STATE)
         turn = handshake(opcode, o) if site.may_use_unit_flag else None
         self._issue(packet_words(site, header, operands, shapes, turn))
+
+    def _call_threads(self, site: Site, o: Operands) -> None:
+        """The frame stands for the function's name. It also holds a place in the event for the call's duration."""
+        o.function = o.x = self.out.read(frame_of(site))
+        self._record(site, o)
+        header: dict[int, Term] = {Packet.KERNEL: call_kernel(), Packet.BYTES: 1, Packet.IN_ORDER: 1}
+        self._issue(packet_words(site, header, [getattr(o, argument.operand.name) for argument in site.arguments]))
 
     def _pointer(self, site: Site, o: Operands, operand: str) -> Term:
         return self.out.read(base_of(site.regions[operand])) + getattr(o, operand)

@@ -9,6 +9,8 @@ from backend_sim.decode.symbols import leaf
 from backend_sim.engine.codes import Action
 from backend_sim.findings import FindingKind
 from backend_sim.native.intrinsics import wrap
+from backend_sim.simt.function import Line, ThreadFunction
+from isa_spec import simt
 from isa_spec.footprint import Footprint, Use
 from isa_spec.listing import Address, Buffer, Function, Instruction, Label, Listing, Location, Register, Tensor, Value
 from isa_spec.machine import PIPES, Arch, Dialect, Memory, Pipe
@@ -81,6 +83,8 @@ class Site:
     arguments: tuple[Argument, ...]
     regions: Mapping[str, Region]
     """By the name of each address operand."""
+    threads: ThreadFunction | None = None
+    """What a `call_simt` runs."""
 
     @property
     def effect(self) -> Effect:
@@ -125,6 +129,8 @@ class Site:
     @cached_property
     def uses(self) -> tuple[tuple[Region, Use], ...]:
         """The region of each footprint, and what is done to it."""
+        if self.threads:
+            return self.threads.uses
         if not self.regions:
             return ()
         footprints: list[Footprint] = list(self.instruction.opcode.footprints(self.unbound(INITIAL_STATE)))
@@ -183,7 +189,9 @@ class Body:
 
     @cached_property
     def may_meet_all_cores(self) -> bool:
-        """Whether any cross-core signal can be of mode 0."""
+        """Whether any cross-core signal can be of mode 0, or threads can wait for those of another block."""
+        if any(site.threads and site.threads.meets_other_blocks for site in self.sites):
+            return True
         modes = (site.arguments[1].constant for site in self.sites if site.effect is Effect.SET_CROSS)
         return any(mode in (0, None) for mode in modes)
 
@@ -193,6 +201,7 @@ class Numbering:
         self.listing, self.platform = listing, platform
         self.sites: list[Site] = []
         self.regions: list[Region] = []
+        self.thread_lines: list[Line] = []
         self.params = {param.name: param for param in listing.params if isinstance(param, Tensor)}
         self.tensors = {name: self._region(name, Memory.GM) for name in self.params}
         streams = (function for function in listing.functions if function.dialect is Dialect.STREAM)
@@ -234,9 +243,31 @@ class Numbering:
                         far[key] = replace(key[0], number=len(self.regions), peer=peer)
                         self.regions.append(far[key])
                     regions[operand.name] = far[key]
-            self.sites.append(Site(len(self.sites), index, function, line, self.platform.arch, arguments, regions))
+            threads = self._threads(line, function, own) if line.opcode.effect is Effect.CALL_THREADS else None
+            regions = dict(threads.regions) if threads else regions
+            self.sites.append(
+                Site(len(self.sites), index, function, line, self.platform.arch, arguments, regions, threads)
+            )
         own = {name: region for name, region in own.items() if region.memory.core is function.core}
         return Body(function, tuple(self.sites[first:]), labels, own)
+
+    def _threads(self, line: Instruction, caller: Function, own: dict[str, Region]) -> ThreadFunction:
+        """A buffer that the function declares just as its caller does is the caller's."""
+        call = simt.Call.of(line, caller, self.listing)
+        declared = {each.name: (each.address, each.size) for each in call.function.buffers}
+        operands = (value for each in simt.instructions_of(call.function) for value in each.operands)
+        regions = {}
+        for base in dict.fromkeys(value.base for value in operands if isinstance(value, Address)):
+            place = declared.get(base, (0, self.platform.capacity[Memory.UB]))
+            key = (
+                base if base not in own or (own[base].address, own[base].size) == place else (call.function.name, base)
+            )
+            if base not in self.tensors and str(key) not in own:
+                own[str(key)] = self._region(base, Memory.UB, *place)
+            regions[base] = self.tensors.get(base) or own[str(key)]
+        threads = ThreadFunction(call, regions, len(self.thread_lines), line.location or line.origin)
+        self.thread_lines += threads.lines
+        return threads
 
 
 def _arguments(instruction: Instruction) -> Iterator[Argument]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from backend_sim.decode.flow import basic_blocks, propagate_backwards
 from backend_sim.decode.sites import SYNC_ACTIONS, Argument, Body, Numbering, Region, Site
+from backend_sim.simt.function import Slice
 from isa_spec.footprint import Strided, Use
 from isa_spec.listing import REGISTERS, Address
 from isa_spec.machine import Memory
@@ -36,6 +37,8 @@ class ControlSlice:
         """The tensors that those sites read."""
         self.writes = False
         """Whether any of them writes to memory."""
+        self.threads: dict[Site, Slice] = {}
+        """What each call of threads computes."""
         self._delivered: set[Region] = set()
         """What one core writes in another's memory, where those sites read it."""
         known = None
@@ -49,6 +52,8 @@ class ControlSlice:
         sharing = {region: sum(_bit(other) for other in regions if region.overlaps(other)) for region in regions}
 
         def live_before(site: Site, live: int) -> int:
+            if site.threads:
+                return self._through_threads(site, live, sharing)
             written = site.written
             sets = 1 << site.result.index if site.result else 0
             reaches = sets | (_DATA_STATE if site.effect is Effect.STATE else 0)
@@ -69,6 +74,17 @@ class ControlSlice:
             return live | register_bits(argument for argument in site.arguments if not is_data(site, argument))
 
         propagate_backwards(basic_blocks(body), live_before)
+
+    def _through_threads(self, site: Site, live: int, sharing: dict[Region, int]) -> int:
+        """Threads always run, and compute only what steers them or is needed after them."""
+        assert site.threads
+        demanded = [each for each in site.written if live & sharing.get(each, 0) or each in self.tensors]
+        part = self.threads[site] = site.threads.slice(self._jumps_only, demanded)
+        self.sites.update([site] if demanded else [])
+        self.writes |= part.writes
+        self.tensors.update(region for region in part.reads if region.memory is Memory.GM)
+        in_ub = sum(_bit(region) for region in part.reads if region.memory is not Memory.GM)
+        return live | in_ub | register_bits(site.arguments)
 
     def _reads(self, site: Site) -> int:
         facts = register_bits(site.arguments) | (_DATA_STATE if site.effect is Effect.WORK else 0)

@@ -22,6 +22,7 @@ class EntryPoint(Protocol[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
     def interpreted(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
     def compiled(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
+    def address(self) -> int: ...
 
 
 def native(function: Callable[P, R]) -> EntryPoint[P, R]:
@@ -36,6 +37,7 @@ def native(function: Callable[P, R]) -> EntryPoint[P, R]:
         native_source=function,
         interpreted=lambda *args, **kwargs: caller().interpreted(args, kwargs),
         compiled=lambda *args, **kwargs: caller().compiled(args, kwargs),
+        address=lambda: caller().address(),
     )
     return cast(EntryPoint[P, R], entry)
 
@@ -77,6 +79,12 @@ class _Caller:
             exception, _, message = fault.decode().partition(" ")
             raise getattr(builtins, exception)(message)
         return self.result and result.value
+
+    def address(self) -> int:
+        """Of the machine code, for other native code to call."""
+        if self.machine_code is None:
+            self.machine_code = self._load()
+        return ctypes.cast(self.machine_code, ctypes.c_void_p).value or 0
 
     def _checked(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         if kwargs or not len(args) == self.positional == len(self.checks):

@@ -152,7 +152,7 @@ class Actions:
         opcode, form = instruction.opcode, instruction.form
         if opcode.effect in _SYNC_STEPS:
             return _synchronisation(instruction)
-        if opcode.effect not in (Effect.WORK, Effect.ELEMENT):
+        if opcode.effect not in (Effect.WORK, Effect.ELEMENT, Effect.CALL_THREADS):
             return None
         # Formulas branch only on suffixes, so any operand values show the shape of the footprints.
         footprints = opcode.footprints(

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import lru_cache
 from queue import Empty, SimpleQueue
 from typing import NamedTuple
@@ -12,6 +13,7 @@ import numpy as np
 from backend_sim import progress
 from backend_sim.findings import KernelFault
 from backend_sim.native import grown, view, zeros
+from backend_sim.simt.counters import ThreadCounters, weighted_sum
 from backend_sim.timing import blocks, deadlock, engine, instruction_cache, l2, log
 from backend_sim.timing.actions import END, PIPE_NUMBERS, Action, Actions
 from backend_sim.timing.chip import CUBE, PIPES_PER_CORE, VECTOR, Chip, Program
@@ -82,22 +84,23 @@ class TimingModel:
             place_tensors(chip.memory, self._actions.tensors, tensors, warm_l2)
             chip.scalar_cycle = self.scalar_cycle
             ends, tallies = [0], [_Tally.of(chip)]
-            parts = []
+            parts, threads = [], list[ThreadCounters]()
             for launch in launches:
                 chip.moved = zeros(2 * len(self._actions.tensors))
                 chip.programs = (self.program(launch.cube), self.program(launch.vector))
                 if logs is not None:  # no event is shorter than its header
                     words = sum(len(program.events) for program in chip.programs)
                     chip.log.rows, chip.log.used = zeros(words // engine.EVENT_HEADER * log.ROW), 0
-                ends.append(self._run(chip, launch, ends[-1]))
+                ends.append(self._run(chip, launch, ends[-1], threads))
                 tallies.append(_Tally.of(chip))
                 parts.append(self._launch_timing(chip, ends[-1] - ends[-2], tallies[-1].busy - tallies[-2].busy))
                 if logs is not None:
                     rows = np.asarray(chip.log.rows)[: chip.log.used].reshape(-1, log.ROW)
                     logs.append(LaunchLog(launch, chip.programs, rows, ends[-2], ends[-1]))
-            return self._timing(chip, ends[-1], tallies[-1], parts, tensors)
+            timing = self._timing(chip, ends[-1], tallies[-1], parts, tensors)
+            return replace(timing, threads=weighted_sum((each, 1) for each in threads)) if threads else timing
 
-    def _run(self, chip: Chip, launch: LaunchTrace, now: int) -> int:
+    def _run(self, chip: Chip, launch: LaunchTrace, now: int, threads: list[ThreadCounters]) -> int:
         """Returns when the launch ends."""
         has_cube, vector_cores = launch.cube is not None, launch.vector_cores if launch.vector else 0
         spread = not has_cube and vector_cores == 1
@@ -107,6 +110,10 @@ class TimingModel:
         chip.team_count = min(chip.blocks, self.platform.cube_cores * teams_per_ai_core)
         further_ai_cores = max(math.ceil(chip.team_count / teams_per_ai_core) - 1, 0)
         now += ticks_of(self.platform, "launch.start") + further_ai_cores * ticks_of(self.platform, "launch.per_core")
+        if launch.threads:
+            from backend_sim.simt.timing import time_calls  # it builds on this package
+
+            threads.append(time_calls(launch.threads, chip, self.platform))
         blocks.begin_launch(chip, has_cube, spread, now)
         cache = chip.memory.l2
         while not engine.run(chip, _WINDOWS_PER_CALL):

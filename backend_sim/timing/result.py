@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from backend_sim.simt.counters import ThreadCounters
+
 
 @dataclass(frozen=True)
 class LaunchTiming:
@@ -35,6 +37,8 @@ class Timing:
     instructions: int
     """Executed by all cores, leaving out scalar arithmetic, branches and scalar accesses to UB."""
     launches: tuple[LaunchTiming, ...] = ()
+    threads: ThreadCounters | None = None
+    """None if no threads ran."""
     placement: Mapping[str, tuple[int, int]] = field(default_factory=dict, compare=False, repr=False)
     """Each tensor's address and size on the device."""
 

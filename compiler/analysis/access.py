@@ -10,6 +10,7 @@ from compiler.ir.nodes import Address, Block, Buffer, Expr, Instr, Lanes, Load, 
 from compiler.ir.traverse import buffers_in, operands_of, statements, walk
 from compiler.operations.copy import COPY
 from compiler.operations.lifetime import DISCARD
+from compiler.operations.threads import CALL_THREADS
 from isa_spec.footprint import Strided, Use
 from isa_spec.machine import BLOCK, Arch, Memory, Pipe
 from isa_spec.record import INITIAL_STATE, Effect, Kind
@@ -41,6 +42,8 @@ def pipe_of(stmt: Stmt) -> Pipe:
     if isinstance(stmt, Op) and stmt.operation is COPY:
         src, dst = stmt["src"].buffer.memory, stmt["dst"].buffer.memory
         return _COPY_PIPES.get(src, Pipe.V if dst is Memory.UB else Pipe.MTE3)
+    if isinstance(stmt, Op) and stmt.operation is CALL_THREADS:
+        return Pipe.V
     if isinstance(stmt, Op) and (views := stmt.operation.uses(stmt)):
         return Pipe.M if views[-1][0].buffer.memory is Memory.L0C else Pipe.V
     return Pipe.V if isinstance(stmt, Map) else Pipe.S

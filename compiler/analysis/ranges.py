@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from compiler.ir.arithmetic import Ranges, bounds, linear
+from compiler.ir.arithmetic import Ranges, bounds, linear, product
 from compiler.ir.build import constant
 from compiler.ir.functions import OPPOSITE
-from compiler.ir.nodes import Assign, Block, Call, Expr, For, If, Kernel, Launch, Parallel, Scope, Stmt
+from compiler.ir.nodes import Assign, Block, Call, Expr, For, If, Kernel, Launch, Parallel, Scope, Stmt, Threads
 from compiler.ir.traverse import blocks_of, is_pure, map_launches, with_blocks
 
 _LARGEST_SIZE = 1 << 38  # no tensor is longer than the largest HBM
@@ -22,6 +22,9 @@ def inside(stmt: Stmt, ranges: Ranges, branch: int = 0) -> Ranges:
         return {**ranges, stmt.var: _counting(stmt.var, bounds(stmt.start, ranges)[0], stmt.stop, ranges)}
     if isinstance(stmt, Parallel):
         return {**ranges, **{v: _counting(v, 0, n, ranges) for v, n in zip(stmt.vars, stmt.extents, strict=True)}}
+    if isinstance(stmt, Threads):
+        counts = zip(stmt.vars, (product(stmt.extents), *stmt.extents), strict=True)
+        return {**ranges, **{v: _counting(v, 0, n, ranges) for v, n in counts}}
     if isinstance(stmt, Launch):
         block = _counting(stmt.block, 0, stmt.blocks, ranges)
         return {**ranges, stmt.block: block, stmt.sub_block: (0, stmt.vector_cores - 1)}

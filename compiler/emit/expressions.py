@@ -1,6 +1,6 @@
 """Scalar instructions for expressions. A value that is already in a register is not computed again."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
 
@@ -10,7 +10,7 @@ from compiler.errors import CompileError
 from compiler.ir.arithmetic import Linear, Ranges, bounds, linear, product
 from compiler.ir.build import cast
 from compiler.ir.functions import OPPOSITE
-from compiler.ir.nodes import Buffer, Call, Const, Expr, Load, Var
+from compiler.ir.nodes import Buffer, Call, Const, Expr, Load, Op, Var
 from compiler.ir.traverse import buffers_in, uses
 from isa_spec.dtypes import DType
 from isa_spec.instructions import OPCODES
@@ -29,6 +29,8 @@ _ROUNDINGS = {"round": "rint", "floor": "floor", "ceil": "ceil", "trunc": "trunc
 
 class ScalarCode:
     """Registers are handed out as a stack, and come back at the end of the scope that took them."""
+
+    call_threads: "Callable[[ScalarCode, Op], None]"
 
     def __init__(self, known: dict[Expr, Value], ranges: Ranges) -> None:
         self.known, self.ranges = known, ranges

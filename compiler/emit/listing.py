@@ -1,7 +1,5 @@
 """A lowered kernel as a listing: its signature, its launches, and a function for each stream."""
 
-from collections.abc import Iterable
-
 from compiler.analysis.ranges import inside, kernel_ranges
 from compiler.emit.expressions import ScalarCode
 from compiler.emit.stream import write_stream
@@ -10,15 +8,17 @@ from compiler.ir.arithmetic import as_index
 from compiler.ir.build import Names
 from compiler.ir.nodes import Buffer, Call, Const, Expr, Kernel, Launch, Scope, Var
 from compiler.ir.traverse import buffers_in
+from compiler.options import Context
+from compiler.simt.emit import ThreadFunctions
 from isa_spec import listing
-from isa_spec.listing import BLOCK_INDEX, SUB_BLOCK, Extent, Listing, Location, Named, Notice, Role, register_name
+from isa_spec.listing import BLOCK_INDEX, SUB_BLOCK, Extent, Listing, Location, Named, Role, register_name
 from isa_spec.machine import Core, Memory
-from isa_spec.platform import Platform
 
 _SIZE_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "floormod": "%", "min": "min", "max": "max"}
 
 
-def emit_listing(kernel: Kernel, platform: Platform, notices: Iterable[Notice]) -> Listing:
+def emit_listing(kernel: Kernel, context: Context) -> Listing:
+    platform, notices, threads = context.platform, context.notices, ThreadFunctions(context, _buffer)
     roles, names = dict(kernel.roles), Names()
     own = {param.name for param in kernel.params}
     storages = dict.fromkeys(buffer.storage for buffer in buffers_in(kernel.body))
@@ -27,8 +27,8 @@ def emit_listing(kernel: Kernel, platform: Platform, notices: Iterable[Notice]) 
     functions: list[listing.Function] = []
     launches = []
     for launch in (stmt for stmt in kernel.body if isinstance(stmt, Launch)):
-        streams = {s.core: _function(kernel, launch, s, names) for s in launch.body if isinstance(s, Scope)}
-        functions += streams.values()
+        streams = {s.core: _function(kernel, launch, s, names, threads) for s in launch.body if isinstance(s, Scope)}
+        functions += map(threads.with_room, streams.values())
         cube, vector = (streams[core].name if core in streams else None for core in (Core.CUBE, Core.VECTOR))
         launches.append(listing.Launch(_extent(launch.blocks, launch.loc), cube, vector, launch.vector_cores))
     return Listing(
@@ -37,7 +37,7 @@ def emit_listing(kernel: Kernel, platform: Platform, notices: Iterable[Notice]) 
         params=(*params, *(_parameter(buffer, Role.WORKSPACE) for buffer in scratch)),
         symbols=tuple(symbol.name for symbol in kernel.symbols),
         returns=tuple(name for name, role in kernel.roles if role is Role.OUTPUT),
-        functions=tuple(functions),
+        functions=(*functions, *threads.functions.values()),
         launches=tuple(launches),
         check_shapes=kernel.check_shapes,
         notices=tuple({(n.kind, n.message, n.location): n for n in (*kernel.notices, *notices)}.values()),
@@ -63,10 +63,11 @@ def _extent(value: Expr, loc: Location | None) -> Extent:
     raise CompileError(message, loc, "use + - * // % min and max on symbolic sizes and integer parameters")
 
 
-def _function(kernel: Kernel, launch: Launch, scope: Scope, names: Names) -> listing.Function:
+def _function(kernel: Kernel, launch: Launch, scope: Scope, names: Names, threads: ThreadFunctions) -> listing.Function:
     scalars = (var for var in (*kernel.params, *kernel.symbols) if isinstance(var, Var))
     code = ScalarCode({var: Named(register_name(var.name)) for var in scalars}, inside(launch, kernel_ranges(kernel)))
     code.known |= {launch.block: Named(BLOCK_INDEX), launch.sub_block: Named(SUB_BLOCK)}
+    code.call_threads = threads.call
     write_stream(code, scope.body)
     on_chip = {buffer.storage for buffer in buffers_in(scope) if buffer.memory is not Memory.GM}
     buffers = sorted(map(_buffer, on_chip), key=lambda buffer: (buffer.memory, buffer.address, buffer.name))

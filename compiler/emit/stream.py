@@ -5,8 +5,9 @@ from compiler.emit.expressions import ScalarCode
 from compiler.errors import InternalError
 from compiler.ir.arithmetic import bounds
 from compiler.ir.build import cast
-from compiler.ir.nodes import Address, Assign, Block, Expr, For, If, Instr, Rotate, Stmt, Store, Var, While
+from compiler.ir.nodes import Address, Assign, Block, Expr, For, If, Instr, Op, Rotate, Stmt, Store, Var, While
 from compiler.ir.traverse import assigned_in, buffers_in, leaves
+from compiler.operations.threads import CALL_THREADS
 from isa_spec.dtypes import DType
 from isa_spec.listing import REGISTERS, Register, Value
 from isa_spec.record import Kind, Operand
@@ -67,6 +68,8 @@ def _statement(code: ScalarCode, stmt: Stmt) -> None:
             dtype = dict(zip(opcode.suffixes, form, strict=True)).get("dtype")
             values = zip(opcode.operands, stmt.operands, strict=True)
             code.add(opcode.mnemonic, form, *[_operand(code, operand, value, dtype) for operand, value in values])
+        case Op() if stmt.operation is CALL_THREADS:
+            code.call_threads(code, stmt)
         case If():
             _branch(code, stmt)
         case For() | While():

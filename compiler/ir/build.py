@@ -8,6 +8,7 @@ import numpy as np
 
 from compiler.ir.functions import FUNCTIONS, PREDICATES, apply
 from compiler.ir.nodes import Address, Block, Buffer, Call, Const, Expr, For, Instr, Layout, Mask, Var, View
+from compiler.ir.thread_functions import THREAD_FUNCTIONS
 from isa_spec.dtypes import DType
 from isa_spec.instructions import OPCODES
 from isa_spec.listing import Location
@@ -45,7 +46,7 @@ def call(function: str, *args: Expr, dtype: DType | None = None) -> Expr:
         dtype = DType.BOOL if function in PREDICATES else args[function == "select"].type
     if function == "select" and isinstance(args[0], Const):
         return cast(args[1] if args[0].value else args[2], dtype)
-    if args and all(isinstance(arg, Const) for arg in args):
+    if args and all(isinstance(arg, Const) for arg in args) and function not in THREAD_FUNCTIONS:
         values = [np.array([arg.value], arg.type.numpy) for arg in args]  # type: ignore[attr-defined]
         result = apply(function, values, [arg.type for arg in args], dtype)[0]
         return Const(float(result) if dtype.is_float else int(result), dtype)

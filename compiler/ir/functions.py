@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from compiler.ir.thread_functions import THREAD_FUNCTIONS
 from isa_spec.dtypes import DType
 from isa_spec.instructions.scalar import COMPARISONS, LIBRARY
 from isa_spec.numerics import Rounding, convert, greater, lesser, widen
@@ -72,6 +73,7 @@ FUNCTIONS: dict[str, Function] = {
     "reinterpret": Function(1),  # the same bits
     **dict.fromkeys(CONVERSIONS, Function(1)),
     "lane": Function(0),  # the number of the lane, in a `Map`
+    **{name: Function(arity) for name, arity in THREAD_FUNCTIONS.items()},
 }
 
 OPPOSITE = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}

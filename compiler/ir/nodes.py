@@ -111,6 +111,8 @@ class Unplaced(StrEnum):
 
     SHARED = "shared"
     FRAGMENT = "fragment"
+    LOCAL = "local"
+    """Each thread has its own."""
 
 
 class Layout(StrEnum):
@@ -340,6 +342,9 @@ class For(Stmt):
     """How many iterations may be in flight. It never changes values."""
     independent: bool = False
     """No iteration writes GM bytes that another touches, hand-off buffers aside."""
+    unrolled: bool = False
+    vector_bytes: int = 0
+    """Among threads: how many bytes of neighbouring iterations one access may take. Neither changes values."""
 
 
 @node
@@ -349,6 +354,22 @@ class Parallel(Stmt):
     vars: tuple[Var, ...]
     extents: tuple[Expr, ...]
     body: Block
+
+
+@node
+class Threads(Stmt):
+    """A body that each of x by y by z threads runs. `vars` are a thread's number, and its x, y and z."""
+
+    vars: tuple[Var, ...]
+    extents: tuple[Expr, ...]
+    body: Block
+    bounds: int = 0
+    """The most threads that it is compiled for; 0 for just these."""
+    reserve: int = 0
+    """Bytes of UB to keep from the data cache, beyond its buffers."""
+    cause: str = ""
+    cause_line: int = 0
+    """The name in `T` that first needed threads, and where: what a chip without them refuses."""
 
 
 @node

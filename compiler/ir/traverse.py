@@ -22,6 +22,7 @@ from compiler.ir.nodes import (
     Scope,
     Stmt,
     Store,
+    Threads,
     Var,
     While,
 )
@@ -30,7 +31,7 @@ T = TypeVar("T")
 _LEAVES = (Const, Var, Buffer)
 _BLOCK_FIELDS: dict[type, tuple[str, ...]] = {
     If: ("then", "orelse"),
-    **dict.fromkeys((For, Parallel, While, Scope, Fused, Launch), ("body",)),
+    **dict.fromkeys((For, Parallel, Threads, While, Scope, Fused, Launch), ("body",)),
 }
 
 
@@ -108,7 +109,7 @@ def assigned_in(block: Iterable[Stmt]) -> set[Var]:
     for stmt in statements(block):
         if isinstance(stmt, Assign | For):
             found.add(stmt.var)
-        elif isinstance(stmt, Parallel):
+        elif isinstance(stmt, Parallel | Threads):
             found.update(stmt.vars)
         elif isinstance(stmt, Rotate):
             found.add(stmt.slot)

@@ -36,11 +36,13 @@ from compiler.ir.nodes import (
     Scope,
     Stmt,
     Store,
+    Threads,
     Var,
     View,
     While,
 )
 from compiler.ir.text import format_node
+from compiler.ir.thread_functions import THREAD_FUNCTIONS
 from compiler.ir.traverse import blocks_of, children, leaves, operands_of
 from isa_spec.dtypes import DType
 from isa_spec.instructions.scalar import LIBRARY
@@ -144,7 +146,7 @@ def _check_call(call: Call) -> None:
     types = [arg.type for arg in call.args]
     if function == "reinterpret":
         _require(not types[0].is_float or types[0].size == dtype.size, "{} changes the number of bits", call)
-    if function in ("cast", "reinterpret", "lane", *CONVERSIONS):
+    if function in ("cast", "reinterpret", "lane", *CONVERSIONS, *THREAD_FUNCTIONS):
         return
     if function == "select":
         _require(not types.pop(0).is_float, "the condition of {} is a float", call)
@@ -256,6 +258,9 @@ def _check_statement(stmt: Stmt) -> frozenset[Var]:
             _require(len(stmt.vars) == len(stmt.extents), "each variable needs one extent")
             _check_integers((*stmt.vars, *stmt.extents), "a loop's variable or limit")
             operands = list(stmt.extents)
+        case Threads():
+            _require(len(stmt.vars) == 4 and len(stmt.extents) == 3, "threads have four variables and three extents")
+            operands = []
         case If() | While():
             _check_integers([stmt.condition], "a condition")
         case Launch():
@@ -303,7 +308,7 @@ class _Scoping:
                 _require(place.in_loop, "there is no loop to leave")
             case For():
                 self.block(stmt.body, _entering(visible, stmt.var), replace(place, in_loop=True))
-            case Parallel():
+            case Parallel() | Threads():
                 self.block(stmt.body, _entering(visible, *stmt.vars), replace(place, in_loop=False))
             case While():
                 self.block(stmt.body, visible, replace(place, in_loop=True))

@@ -1,6 +1,18 @@
 """Tile operations: what each takes, touches and means. `compiler.lowering` turns them into instructions."""
 
-from compiler.operations import convolution, copy, lifetime, matrix, printing, rearrange, reduce, sorting, strided, sync
+from compiler.operations import (
+    convolution,
+    copy,
+    lifetime,
+    matrix,
+    printing,
+    rearrange,
+    reduce,
+    sorting,
+    strided,
+    sync,
+    threads,
+)
 from compiler.operations.record import OPERATIONS
 
 __all__ = [
@@ -15,4 +27,5 @@ __all__ = [
     "sorting",
     "strided",
     "sync",
+    "threads",
 ]

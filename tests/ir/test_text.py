@@ -104,7 +104,12 @@ def _compound(operands):
     triples = st.tuples(operands, operands, operands)
     calls = st.builds(
         lambda name, args, dtype: Call(name, args[: FUNCTIONS[name].arity], dtype or args[0].type),
-        st.sampled_from([*FUNCTIONS, *["sub", "neg", "lt", "shl", "floormod"] * 5]),
+        st.sampled_from(
+            [
+                *(name for name, each in FUNCTIONS.items() if each.arity <= 3),
+                *["sub", "neg", "lt", "shl", "floormod"] * 5,
+            ]
+        ),
         triples,
         st.sampled_from([None, DType.I64, DType.BOOL]),
     )

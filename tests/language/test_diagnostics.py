@@ -195,17 +195,6 @@ def forgets_is_npu(A: T.Tensor(8)):
         pass
 
 
-def uses_threads(A: T.Tensor(8)):
-    with T.Kernel(1, threads=8):
-        A[T.get_thread_binding()] = 1  # here
-
-
-def adds_into_one_element(A: T.Tensor(8)):
-    with T.Kernel(1):
-        for i in T.Parallel(8):
-            T.atomic_add(A[0], i)  # here
-
-
 def uses_a_tile_on_the_host(A: T.Tensor(8)):
     tile = T.alloc_ub(8, "float32")
     T.copy(A, tile)  # here
@@ -226,8 +215,6 @@ def mismatches_a_batch(A: T.Tensor((2, 16, 16)), C: T.Tensor((3, 16, 16))):
     [
         (without_annotation, "n needs an annotation"),
         (forgets_is_npu, "pass is_npu=True"),
-        (uses_threads, "thread-level"),
-        (adds_into_one_element, "do not cover a box"),
         (uses_a_tile_on_the_host, "only inside T.Kernel"),
         (reads_on_the_host, "only inside T.Kernel"),
         (mismatches_a_batch, r"batch \(2,\), but C has \(3,\)"),

@@ -2,7 +2,7 @@
 
 from typing import NoReturn
 
-from tilelang.language import tile
+from tilelang.language import threads, tile
 from tilelang.language.allocation import (
     alloc_fragment,
     alloc_global,
@@ -85,6 +85,7 @@ from tilelang.language.sync import (
     wait_flag,
 )
 from tilelang.language.tensors import TensorType
+from tilelang.language.threads import *  # noqa: F403
 from tilelang.language.tile.conversion import set_deq_scale
 from tilelang.language.unsupported import missing
 
@@ -104,6 +105,7 @@ __all__ = [
     "unroll", "use_swizzle", "vectorized", "view", "wait_cross_flag", "wait_flag",
     "alloc_BT", "alloc_FP", "alloc_sparse_index", "fixpipe", "img2col", "load_nz", "mma_sparse",
 ]  # fmt: skip
+__all__ += threads.__all__
 
 Tensor = Buffer = SharedBuffer = FragmentBuffer = TensorType
 Select = if_then_else

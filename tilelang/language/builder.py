@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from compiler.errors import CompileError
 from compiler.ir import nodes
@@ -16,6 +16,9 @@ from compiler.ir.nodes import Assign, Expr, Stmt, Var
 from isa_spec.dtypes import DType
 from isa_spec.listing import Location, Notice
 from tilelang.language.errors import located
+
+if TYPE_CHECKING:
+    from tilelang.language.threads.scope import ThreadScope
 
 
 class Dialect(Enum):
@@ -38,6 +41,7 @@ class Nest(Enum):
     LOOP_NEST = auto()
     """Several loops that are written as one."""
     PARALLEL = auto()
+    THREADS = auto()
 
 
 class Builder:
@@ -56,6 +60,9 @@ class Builder:
         self.addresses: dict[str, int] = {}
         self.notices: list[Notice] = []
         self.unused: dict[Instruction, Location] = {}
+        self.threads: ThreadScope | None = None
+        self.grid: list[tuple[Any, Any]] = []
+        """The index and the extent on each axis of the launch."""
         self.open_blocks: list[tuple[Nest, list[Stmt]]] = []
 
     @contextmanager

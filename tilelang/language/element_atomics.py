@@ -3,23 +3,23 @@
 for i, j in T.Parallel(m, n):                     for i, j in T.Parallel(m, n):
     T.atomic_add(C[r + i, c + j], value)    ->        terms[i, j] = value
                                                   T.atomic_add(C[r, c], terms)
+
+Adds that do not cover a box once, in order, are left to threads.
 """
 
 from collections.abc import Iterable
 from typing import Any
 
-from compiler.errors import CompileError
 from compiler.ir import build
-from compiler.ir.nodes import Block, Expr, Stmt, Store, Unplaced, Var, View, node
+from compiler.ir.nodes import Block, Expr, Load, Stmt, Store, Unplaced, Var, View, node
 from compiler.ir.traverse import assigned_in, uses
 from compiler.operations.copy import COPY
-from isa_spec.machine import Memory
+from compiler.operations.threads import DO
 from tilelang.language.allocation import allocate
-from tilelang.language.builder import Dialect, Instruction, Nest, current
+from tilelang.language.builder import Instruction, current
 from tilelang.language.scalars import convert, from_index
 from tilelang.language.tensors import Element
-
-_HINT = "add a whole tile instead: T.atomic_add(C[row, column], tile)"
+from tilelang.language.threads.atomics import update_of
 
 
 @node
@@ -27,11 +27,7 @@ class _PendingAdd(Store):
     """An atomic add that its `T.Parallel` has yet to gather."""
 
 
-def add_element(dst: Any, value: Any) -> Instruction:
-    builder = current()
-    in_gm = isinstance(dst, Element) and dst.tensor.buffer.memory is Memory.GM
-    if not in_gm or builder.dialect is not Dialect.MAINLINE or builder.nesting[-1] is not Nest.PARALLEL:
-        raise CompileError("a scalar can be added atomically only to GM, directly inside a T.Parallel", hint=_HINT)
+def add_element(dst: Element, value: Any) -> Instruction:
     buffer = dst.tensor.buffer
     return Instruction(_PendingAdd(buffer, dst.origin, convert(value, buffer.dtype)))
 
@@ -40,17 +36,20 @@ def gather_adds(axes: dict[Var, Expr], body: Iterable[Stmt]) -> tuple[Block, Blo
     """The body of a `T.Parallel` with its atomic adds made into stores, and the copies that must follow the loop."""
     inside, after = list(body), []
     for position, stmt in enumerate(inside):
-        if isinstance(stmt, _PendingAdd):
-            with current().at(stmt.loc or current().loc):
-                target = _box(stmt, axes, assigned_in(inside))
-                shape = list(map(from_index, axes.values()))
-                terms = allocate(shape, stmt.buffer.dtype, Unplaced.FRAGMENT, f"{stmt.buffer.name}_terms")
-            inside[position] = Store(terms.buffer, tuple(axes), stmt.value, loc=stmt.loc)
-            after.append(COPY(src=terms.view, dst=target, atomic="add", loc=stmt.loc))
+        if not isinstance(stmt, _PendingAdd):
+            continue
+        with current().at(stmt.loc or current().loc):
+            if (target := _box(stmt, axes, assigned_in(inside))) is None:
+                inside[position] = DO(call=update_of("add", Load(stmt.buffer, stmt.indices), stmt.value), loc=stmt.loc)
+                continue
+            shape = list(map(from_index, axes.values()))
+            terms = allocate(shape, stmt.buffer.dtype, Unplaced.FRAGMENT, f"{stmt.buffer.name}_terms")
+        inside[position] = Store(terms.buffer, tuple(axes), stmt.value, loc=stmt.loc)
+        after.append(COPY(src=terms.view, dst=target, atomic="add", loc=stmt.loc))
     return tuple(inside), tuple(after)
 
 
-def _box(add: _PendingAdd, axes: dict[Var, Expr], bound_inside: set[Var]) -> View:
+def _box(add: _PendingAdd, axes: dict[Var, Expr], bound_inside: set[Var]) -> View | None:
     """The elements that `add` reaches over the whole loop, if each loop variable steps along the next axis."""
     pending = list(axes)
     origin, extents = [], []
@@ -59,5 +58,6 @@ def _box(add: _PendingAdd, axes: dict[Var, Expr], bound_inside: set[Var]) -> Vie
         origin.append(index if var is None else index - var)
         extents.append(build.ONE if var is None else axes[var])
     if pending or any(uses(start, {*axes, *bound_inside}) for start in origin):
-        raise CompileError("these atomic adds do not cover a box of the tensor once, in order", hint=_HINT)
-    return View(add.buffer, tuple(origin), tuple(extents))
+        return None
+    is_tile = all(build.constant(extent) for extent in axes.values())
+    return View(add.buffer, tuple(origin), tuple(extents)) if is_tile else None

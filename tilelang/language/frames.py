@@ -15,8 +15,9 @@ from tilelang.language.builder import Dialect, Nest, current, dialect
 from tilelang.language.constructs import Frame, name_at, one_or_all
 from tilelang.language.errors import one_of
 from tilelang.language.guards import guard_everywhere, guard_innermost_loops
-from tilelang.language.loops import unravel
-from tilelang.language.scalars import Scalar, describe, size, static_int, truth
+from tilelang.language.loops import unravel, without_threads
+from tilelang.language.scalars import Scalar, describe, size, truth
+from tilelang.language.threads.scope import ThreadScope
 
 _CORES = {"C": Core.CUBE, "V": Core.VECTOR}
 
@@ -28,10 +29,14 @@ def Kernel(
     prelude: str | None = None,
     is_npu: bool = False,
     pipeline: bool = False,
+    launch_bounds: Any = None,
+    dynamic_shared_bytes: Any = 0,
 ) -> Frame:
     """A grid of blocks. With `is_npu` it yields `(cid, vid)`, or `cid` alone if `threads` is given.
 
-    Without `is_npu` it is mainline TileLang's, and yields one index for each of up to three extents.
+    Without `is_npu` it is mainline TileLang's, and yields one index for each of up to three extents. If its
+    body is thread-level code, it is compiled for `launch_bounds` threads, and `dynamic_shared_bytes` more of UB
+    are kept from the data cache.
     """
     if is_cpu:
         raise CompileError("is_cpu kernels are not supported")
@@ -42,7 +47,11 @@ def Kernel(
     for extent in (size(extent, "a grid extent") for extent in blocks):
         if not is_pure(extent) or (build.constant(extent) or 0) < 0:
             raise CompileError("a grid extent must not be negative, and may use only sizes and scalar parameters")
-    return _ascend_kernel(blocks[0], _vector_threads(threads)) if is_npu else _mainline_kernel(blocks, threads)
+    if not is_npu:
+        return _mainline_kernel(blocks, ThreadScope.of(threads, launch_bounds, dynamic_shared_bytes))
+    if launch_bounds is not None or dynamic_shared_bytes:
+        raise CompileError("launch_bounds and dynamic_shared_bytes are for threads, and an is_npu kernel has none")
+    return _ascend_kernel(blocks[0], _vector_threads(threads))
 
 
 def _vector_threads(threads: Any) -> int | None:
@@ -69,6 +78,7 @@ def _ascend_kernel(blocks: Any, threads: int | None) -> Frame:
             raise CompileError("with threads, T.Kernel yields cid alone")
         builder = current()
         cid, vid = builder.variable(name_at(names, 0, "cid")), builder.variable(name_at(names, 1, "vid"))
+        builder.grid = [(Scalar(cid), blocks)]
         with _launch_body(Dialect.ASCEND) as body:
             yield Scalar(cid) if threads else (Scalar(cid), Scalar(vid))
         launch = Launch(cid, vid, size(blocks, "a grid extent"), guard_innermost_loops(body))
@@ -77,11 +87,7 @@ def _ascend_kernel(blocks: Any, threads: int | None) -> Frame:
     return Frame(steps)
 
 
-def _mainline_kernel(blocks: Sequence[Any], threads: Any) -> Frame:
-    counts = [] if threads is None else threads if isinstance(threads, list | tuple) else [threads]
-    if len(counts) > 3 or any(static_int(count, "threads") < 1 for count in counts):
-        raise CompileError(f"threads must be one to three positive integers, not {describe(threads)}")
-
+def _mainline_kernel(blocks: Sequence[Any], threads: ThreadScope) -> Frame:
     def steps(names: Sequence[str]) -> Iterator[Any]:
         if len(names) > len(blocks):
             raise CompileError(
@@ -90,8 +96,12 @@ def _mainline_kernel(blocks: Sequence[Any], threads: Any) -> Frame:
             )
         builder = current()
         block = builder.variable(name_at(names, 0, "block") if len(blocks) == 1 else "block")
-        with _launch_body(Dialect.MAINLINE) as body:
-            yield one_or_all(unravel(Scalar(block), blocks[::-1])[::-1])
+        indices = unravel(Scalar(block), blocks[::-1])[::-1]
+        builder.threads, builder.grid = threads, list(zip(indices, blocks, strict=True))
+        with _launch_body(Dialect.MAINLINE) as written:
+            yield one_or_all(indices)
+        builder.threads = None
+        body = (threads.region(tuple(written)),) if threads.cause else without_threads(written)
         total = size(math.prod(blocks), "a grid extent")
         launch = Launch(block, builder.variable("vid"), total, guard_everywhere(body), mainline=True, whole_tiles=True)
         builder.emit(replace(launch, auto_sync=True, combine=True, cross_sync=True, reuse_memory=True))

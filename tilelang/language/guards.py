@@ -7,7 +7,7 @@ from typing import Any
 
 from compiler.ir import build
 from compiler.ir.arithmetic import all_of, compare
-from compiler.ir.nodes import Assign, Block, Call, Expr, For, If, Load, Parallel, Stmt, Store
+from compiler.ir.nodes import Assign, Block, Call, Expr, For, If, Load, Parallel, Stmt, Store, Threads
 from compiler.ir.traverse import children, map_blocks, map_children, map_operands, rewrite, statements
 from isa_spec.machine import Memory
 from tilelang.language.scalars import logical
@@ -19,7 +19,7 @@ def guard_innermost_loops(block: Iterable[Stmt], inside: bool = False) -> Block:
 
 
 def _guard_in_loop(stmt: Stmt, inside: bool) -> Stmt:
-    if isinstance(stmt, Parallel):
+    if isinstance(stmt, Parallel | Threads):
         return stmt
     innermost = isinstance(stmt, For) and not any(isinstance(inner, For | Parallel) for inner in statements(stmt.body))
     stmt = map_blocks(stmt, lambda body: guard_innermost_loops(body, inside or innermost))
@@ -29,8 +29,8 @@ def _guard_in_loop(stmt: Stmt, inside: bool) -> Stmt:
 
 
 def guard_everywhere(block: Iterable[Stmt]) -> Block:
-    """Mainline's rule. Any load outside GM gives 0, and any store there is skipped. `Parallel` has its own checks."""
-    return tuple(stmt if isinstance(stmt, Parallel) else _guard_anywhere(stmt) for stmt in block)
+    """Mainline's rule. A load outside GM gives 0, and a store is skipped. `Parallel` and `Threads` do their own."""
+    return tuple(stmt if isinstance(stmt, Parallel | Threads) else _guard_anywhere(stmt) for stmt in block)
 
 
 def _guard_anywhere(stmt: Stmt) -> Stmt:

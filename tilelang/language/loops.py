@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from compiler.errors import CompileError
 from compiler.ir import build
 from compiler.ir.arithmetic import ceil_div
-from compiler.ir.nodes import Assign, Block, Exit, Expr, For, If, Stmt, Store, Var, While
+from compiler.ir.nodes import Assign, Block, Exit, Expr, For, If, Stmt, Store, Threads, Var, While
 from compiler.ir.nodes import Parallel as ParallelLoop
-from compiler.ir.traverse import blocks_of, is_pure, statements, uses
+from compiler.ir.traverse import blocks_of, is_pure, map_blocks, statements, uses
+from isa_spec.simt import WIDEST_ACCESS
 from tilelang.language import functions
 from tilelang.language.builder import Dialect, Instruction, Nest, current, dialect, portability
 from tilelang.language.constructs import Loop, name_at, one_or_all
@@ -25,7 +27,7 @@ def _fixed(value: Any, name: str) -> Any:
     return Scalar(current().snapshot(name, value.expr)) if is_run_time(value) and not is_pure(value.expr) else value
 
 
-def _counted(start: Any, stop: Any, step: Any = None, stages: int = 0) -> Loop:
+def _counted(start: Any, stop: Any, step: Any = None, stages: int = 0, **hints: Any) -> Loop:
     if stop is None:
         start, stop = 0, start
     first, last = index(start, "a loop's start"), index(stop, "a loop's end")
@@ -38,14 +40,14 @@ def _counted(start: Any, stop: Any, step: Any = None, stages: int = 0) -> Loop:
         var = builder.variable(name_at(names, 0, "i"))
         with builder.block(Nest.LOOP) as body:
             yield Scalar(var)
-        builder.emit(For(var, first, last, tuple(body), stages))
+        builder.emit(For(var, first, last, tuple(body), stages, **(hints if builder.threads else {})))
 
     def long_steps(names: Sequence[str]) -> Iterator[Scalar]:
         portability("TileLang-Ascend has no step in loops")
         origin, distance = _fixed(start, "start"), _fixed(step, "step")
         forwards = (build.constant(stride) or 0) > 0
         trips = ceil_div(last - first, stride) if forwards else 0 - (first - last) // stride
-        with _counted(0, Scalar(trips), stages=stages).open(names) as trip:
+        with _counted(0, Scalar(trips), stages=stages, **hints).open(names) as trip:
             yield origin + trip * distance
 
     return Loop(unit_steps if stride == build.ONE else long_steps)
@@ -63,13 +65,15 @@ def serial(start: Any, stop: Any = None, step: Any = None, *, annotations: Any =
 def unroll(
     start: Any, stop: Any = None, step: Any = None, *, explicit: bool = False, unroll_factor: int | None = None
 ) -> Loop:
-    """A loop with the values of `T.serial`."""
-    return _counted(start, stop, step)
+    """A loop with the values of `T.serial`. Threads run it unrolled."""
+    return _counted(start, stop, step, unrolled=True)
 
 
-def vectorized(start: Any, stop: Any = None) -> Loop:
-    """A loop with the values of `T.serial`."""
-    return _counted(start, stop)
+def vectorized(start: Any, stop: Any = None, *, align: int = WIDEST_ACCESS) -> Loop:
+    """A loop with the values of `T.serial`. A thread joins its neighbouring accesses, up to `align` or 8 bytes."""
+    if (width := static_int(align, "align")) < 1 or width & width - 1:
+        raise CompileError(f"align must be a power of two, not {width}")
+    return _counted(start, stop, vector_bytes=min(width, WIDEST_ACCESS))
 
 
 def Pipelined(
@@ -132,9 +136,21 @@ def _parallel(axes: dict[Var, Expr], body: Block) -> Stmt:
         case [ParallelLoop() as inner] if not any(uses(extent, axes) for extent in inner.extents):
             if dialect() is not Dialect.ASCEND or len(axes) + len(inner.vars) <= _ASCEND_PARALLEL_AXES:
                 return _parallel(axes | dict(zip(inner.vars, inner.extents, strict=True)), inner.body)
-    if dialect() is Dialect.WHOLE_TENSOR or all(map(_is_element_wise, statements(body))):
+    if dialect() is Dialect.WHOLE_TENSOR or current().threads or all(map(_is_element_wise, statements(body))):
         return ParallelLoop(tuple(axes), tuple(axes.values()), body)
     return nested_loops(axes, body)
+
+
+def without_threads(block: Iterable[Stmt]) -> Block:
+    """The body of a kernel that turned out to need no threads, where a `Parallel` holds only element assignments."""
+
+    def plain(stmt: Stmt) -> Stmt:
+        stmt = stmt if isinstance(stmt, Threads) else map_blocks(stmt, without_threads)
+        if isinstance(stmt, ParallelLoop) and not all(map(_is_element_wise, statements(stmt.body))):
+            return build.nest([*zip(stmt.vars, stmt.extents, strict=True)], stmt.body, stmt.loc)[0]
+        return replace(stmt, unrolled=False, vector_bytes=0) if isinstance(stmt, For) else stmt
+
+    return tuple(map(plain, block))
 
 
 def _is_element_wise(stmt: Stmt) -> bool:
@@ -177,8 +193,8 @@ def Persistent(domain: Sequence[Any], wave_size: Any, index: Any, group_size: An
 def leave(whole_loop: bool) -> Exit:
     """The statement for `break`, or for `continue`."""
     word = "break" if whole_loop else "continue"
-    loops = [nest for nest in current().nesting if nest in (Nest.LOOP, Nest.LOOP_NEST, Nest.PARALLEL)]
-    if not loops:
+    loops = [nest for nest in current().nesting if nest in (Nest.LOOP, Nest.LOOP_NEST, Nest.PARALLEL, Nest.THREADS)]
+    if not loops or loops[-1] is Nest.THREADS:
         raise CompileError(f"{word} is outside any loop")
     if loops[-1] is Nest.PARALLEL:
         raise CompileError(f"{word} is not supported in T.Parallel", hint="use an if, or T.serial")

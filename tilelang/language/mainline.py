@@ -6,13 +6,15 @@ from typing import Any
 from compiler.errors import CompileError
 from compiler.ir import build
 from compiler.ir.nodes import Expr, For, Lanes, Load, Map, Parallel, Stmt, Store, View
+from isa_spec.machine import Memory
 from tilelang.language import tile
-from tilelang.language.builder import Dialect, Instruction, current, dialect
+from tilelang.language.builder import Dialect, Instruction, Nest, current, dialect
 from tilelang.language.element_atomics import add_element
 from tilelang.language.errors import CompileAttributeError
 from tilelang.language.reduce_ascend import reduction
 from tilelang.language.scalars import convert, is_scalar, static_bool, static_int
-from tilelang.language.tensors import differ, region, require_one_dtype, show_shape
+from tilelang.language.tensors import Element, differ, is_region, region, require_one_dtype, show_shape
+from tilelang.language.threads.atomics import order_of, update
 
 
 def _require_mainline(name: str, instead: str) -> None:
@@ -35,12 +37,25 @@ def clear(buffer: Any) -> Instruction:
 
 def atomic_add(
     dst: Any, value: Any, memory_order: str | None = None, return_prev: bool = False, use_tma: bool = False
-) -> Instruction:
-    """Add a tile into GM, atomically for each element, or in a `T.Parallel` add a scalar to an element."""
+) -> Any:
+    """Add to an element, or to each element of a region, atomically. `return_prev` gives an element's old value.
+
+    A tile added into GM, and scalars that a `T.Parallel` adds to a box of GM, need no threads.
+    """
     _require_mainline("atomic_add", "T.tile.atomic_add")
-    if return_prev:
-        raise CompileError("return_prev is for thread-level code, which is not supported")
-    return add_element(dst, value) if is_scalar(value) else tile.atomic_add(dst, value)
+    threads = current().threads
+    is_plain = not return_prev and not order_of(memory_order) and not (threads and threads.cause)
+    if is_plain and _is_in_gm(dst) and isinstance(dst, Element) and is_scalar(value):
+        if threads and current().nesting[-1] is Nest.PARALLEL:
+            return add_element(dst, value)
+    elif is_plain and is_region(value) and (not threads or (_is_in_gm(dst) and not _is_in_gm(value))):
+        return tile.atomic_add(dst, value)
+    return update("add", dst, value, memory_order, return_prev)
+
+
+def _is_in_gm(operand: Any) -> bool:
+    operand = operand.tensor if isinstance(operand, Element) else operand
+    return is_region(operand) and operand.view.buffer.memory is Memory.GM
 
 
 def reduce_absmax(buffer: Any, out: Any, dim: int = -1, clear: bool = True) -> Instruction:

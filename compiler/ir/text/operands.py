@@ -189,6 +189,8 @@ class Operands:
             return word != "False"
         if word is None or wanted == "bool":
             raise Unreadable(f"{field.name} takes a {wanted.lower()}")
+        if wanted == "str":
+            return str(word)
         if isinstance(field.default, StrEnum):
             return choose(type(field.default), word)
         return self.buffer(word) if wanted == "Buffer" else self.variable(word)

@@ -32,6 +32,7 @@ from compiler.ir.nodes import (
     Scope,
     Stmt,
     Store,
+    Threads,
     Unplaced,
     Var,
     While,
@@ -181,6 +182,8 @@ class _Reader:
         variables, bounds = tuple(map(self._operands.variable, items(names))), self._operands.exprs(limits)
         if kind == "parallel":
             return Parallel(variables, bounds, self._block(suite), loc=loc, **self._operands.options(Parallel, options))
+        if kind == "threads":
+            return Threads(variables, bounds, self._block(suite), loc=loc, **self._operands.options(Threads, options))
         if kind != "range" or len(variables) > 1 or len(bounds) > 2:
             raise Unreadable("a loop is `for i in range(start, stop)` or `for i, j in parallel(m, n)`")
         start, stop = (ZERO, *bounds)[-2:]

@@ -35,6 +35,7 @@ from compiler.ir.nodes import (
     Spread,
     Stmt,
     Store,
+    Threads,
     Var,
     View,
     While,
@@ -160,6 +161,8 @@ class _Printer:
                 return f"for {value(stmt.var)} in range({values(limits)}){self._options(stmt)}"
             case Parallel():
                 return f"for {values(stmt.vars)} in parallel({values(stmt.extents)}){self._options(stmt)}"
+            case Threads():
+                return f"for {values(stmt.vars)} in threads({values(stmt.extents)}){self._options(stmt)}"
             case While():
                 return f"while {value(stmt.condition)}"
             case Exit():

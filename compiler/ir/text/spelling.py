@@ -6,7 +6,7 @@ from dataclasses import MISSING, Field, fields
 from typing import Any
 
 from compiler.ir.functions import PREDICATES
-from compiler.ir.nodes import Buffer, Expr, For, Kernel, Launch, Map, Parallel, Scope, Var
+from compiler.ir.nodes import Buffer, Expr, For, Kernel, Launch, Map, Parallel, Scope, Threads, Var
 from isa_spec.dtypes import DType
 
 COMPARISON, UNARY, ATOM = 1, 8, 9
@@ -55,6 +55,6 @@ def default_type(function: str, args: Sequence[Expr]) -> DType:
 
 OPTIONS: dict[type, dict[str, Field[Any]]] = {
     kind: {entry.name: entry for entry in fields(kind) if entry.default not in (MISSING, ()) and entry.name != "loc"}
-    for kind in (Kernel, Buffer, Var, Map, For, Parallel, Scope, Launch)
+    for kind in (Kernel, Buffer, Var, Map, For, Parallel, Threads, Scope, Launch)
 }
 """The fields that are written after a node, as `name` or `name=value`, unless they have their default."""

@@ -47,6 +47,7 @@ from compiler.ir.traverse import (
 )
 from compiler.operations import sync
 from compiler.operations.reduce import REDUCE
+from compiler.operations.threads import CALL_THREADS
 from compiler.options import Context
 from compiler.passes.cores.sites import Path
 from compiler.passes.split_rows.conflicts import conflicts_in
@@ -66,7 +67,8 @@ def run(kernel: Kernel, context: Context) -> Kernel:
 def _split(launch: Launch, outer: Ranges, context: Context) -> Launch:
     on_one_core = replace(launch, whole_tiles=False, vector_cores=1)
     hand_written = any(address.buffer.memory is Memory.GM for address in find(launch, Address))
-    if hand_written or "split-rows" in context.options.disabled:
+    has_threads = any(op.operation is CALL_THREADS for op in find(launch, Op))
+    if hand_written or has_threads or "split-rows" in context.options.disabled:
         return on_one_core
     launch = replace(launch, body=trim_masks(launch.body), whole_tiles=False, vector_cores=2)
     ranges = inside(launch, outer)

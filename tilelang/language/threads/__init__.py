@@ -1,0 +1,83 @@
+"""Thread-level statements. `docs/threads.md` is their reference."""
+
+from tilelang.language.threads.atomics import (
+    atomic_addx2,
+    atomic_addx4,
+    atomic_and,
+    atomic_cas,
+    atomic_dec,
+    atomic_exch,
+    atomic_inc,
+    atomic_load,
+    atomic_max,
+    atomic_min,
+    atomic_or,
+    atomic_store,
+    atomic_sub,
+    atomic_xor,
+)
+from tilelang.language.threads.caches import (
+    invalidate_cache,
+    ldca,
+    ldcg,
+    load_direct,
+    prefetch,
+    stcg,
+    stwt,
+)
+from tilelang.language.threads.meetings import (
+    activemask,
+    all_sync,
+    any_sync,
+    ballot,
+    ballot_sync,
+    nanosleep,
+    shfl_down,
+    shfl_sync,
+    shfl_up,
+    shfl_xor,
+    sync_grid,
+    sync_threads,
+    sync_warp,
+    syncthreads_and,
+    syncthreads_count,
+    syncthreads_or,
+    threadfence,
+    threadfence_block,
+    warp_reduce_bitand,
+    warp_reduce_bitor,
+    warp_reduce_max,
+    warp_reduce_min,
+    warp_reduce_sum,
+)
+from tilelang.language.threads.regions import (
+    SimtVF,
+    alloc_local,
+    get_block_binding,
+    get_block_bindings,
+    get_block_extent,
+    get_block_extents,
+    get_lane_idx,
+    get_thread_binding,
+    get_thread_bindings,
+    get_thread_extent,
+    get_thread_extents,
+    get_warp_idx,
+    launch_bounds,
+    thread_binding,
+    umulhi,
+)
+
+__all__ = [
+    "SimtVF", "activemask", "all_sync", "alloc_local", "any_sync", "atomic_addx2", "atomic_addx4", "atomic_and",
+    "atomic_cas", "atomic_dec", "atomic_exch", "atomic_exchange", "atomic_inc", "atomic_load", "atomic_max",
+    "atomic_min", "atomic_or", "atomic_store", "atomic_sub", "atomic_xor", "ballot", "ballot_sync",
+    "get_block_binding", "get_block_bindings", "get_block_extent", "get_block_extents", "get_lane_idx",
+    "get_thread_binding", "get_thread_bindings", "get_thread_extent", "get_thread_extents", "get_warp_idx",
+    "invalidate_cache", "launch_bounds", "ldca", "ldcg", "ldg", "load_direct", "nanosleep", "prefetch", "shfl_down",
+    "shfl_sync", "shfl_up", "shfl_xor", "stcg", "stwt", "sync_grid", "sync_threads", "sync_warp", "syncthreads_and",
+    "syncthreads_count", "syncthreads_or", "thread_binding", "threadfence", "threadfence_block", "umulhi",
+    "warp_reduce_bitand", "warp_reduce_bitor", "warp_reduce_max", "warp_reduce_min", "warp_reduce_sum",
+]  # fmt: skip
+
+atomic_exchange, ldg = atomic_exch, ldca
