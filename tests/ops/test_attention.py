@@ -39,6 +39,31 @@ def test_causal_rows_that_see_nothing_are_zero(form):
     assert not out[:, :, :270].any()
 
 
+@pytest.mark.parametrize(("platform", "causal", "seq_kv"), [("A2", True, 700), ("A5", False, 768)])
+def test_cores_share_the_keys_when_queries_are_few(platform, causal, seq_kv):
+    q, k, v = inputs(1, 2, 40, seq_kv, 32)
+    kernel = ops.flash_attention(
+        1, 2, 40, seq_kv, 32, causal, splits=6, block_M=32, block_N=64, scale=3, platform=platform, **STRICT
+    )
+    assert_close(kernel(q, k, v), attention(q, k, v, np.tri(40, seq_kv, seq_kv - 40, bool) | (not causal), 3), 1e-3)
+    assert kernel.estimate().to_dict()["cores"]["cube"] == 24
+
+
+def test_float16_scores_move_fewer_bytes():
+    q, k, v = inputs(1, 1, 256, 512, 32)
+    narrow, wide = (
+        ops.flash_attention(1, 1, 256, 512, 32, score_dtype=name, platform="A2", **STREAMED, **STRICT)
+        for name in ("float16", "float32")
+    )
+    assert_close(narrow(q, k, v), attention(q, k, v), 2e-3)
+    assert wide.estimate().to_dict()["gm_bytes"] - narrow.estimate().to_dict()["gm_bytes"] == 256 * 512 * 2 * 2
+
+
+def test_on_the_950_only_the_output_is_written_to_gm():
+    profile = ops.flash_attention(1, 16, 512, 512, 128, True, platform="A5").estimate()
+    assert profile.to_dict()["gm_written_bytes"] == 16 * 512 * 128 * 2
+
+
 def test_a_diagonal_from_the_top_left():
     q, k, v = inputs(1, 4, 50, 200, 32, kv_heads=1)
     out = ops.flash_attention(1, 4, 50, 200, 32, "top-left", kv_heads=1, **STRICT)(q, k, v)

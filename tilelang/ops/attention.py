@@ -1,18 +1,19 @@
 """`flash_attention`: its arguments, and the choice of its blocks."""
 
-import math
 from collections.abc import Iterator, Mapping
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from isa_spec.dtypes import DType
 from isa_spec.formula import ceil_div, round_up
-from isa_spec.machine import FRACTAL_ROWS, Arch, Memory
+from isa_spec.machine import FRACTAL_ROWS, Arch
 from isa_spec.platform import Platform
 from tilelang.errors import ArgumentError
-from tilelang.ops.attention_kernel import Blocks, attention_kernel
+from tilelang.ops.attention_blocks import Blocks, cycles, fitting
+from tilelang.ops.attention_kernel import attention_kernel
 from tilelang.ops.attention_tasks import Attention, DenseTasks, SparseTasks
 from tilelang.ops.factory import (
     Overrides,
@@ -32,7 +33,6 @@ _ROW_UNIT = 2 * FRACTAL_ROWS  # each vector core takes whole fractals
 _HEIGHTS = (256, 128, 64, 32)
 _LENGTHS = (1024, 512, 256, 128, 64, 32)
 _SHORT_QUERIES = 128
-_UB_SCRATCH = 12 * 1024  # for the rows' statistics and the compiler's temporaries
 
 
 def _problem(given: Mapping[str, Any]) -> Attention:
@@ -81,42 +81,6 @@ def _full_mask(p: Attention, given: Any, block: tuple[int, int]) -> np.ndarray:
     raise ArgumentError(f"block_mask has shape {mask.shape}, but blocks of {block} need {wanted}")
 
 
-def _fitted(p: Attention, chip: Platform, rows: int, keys: int) -> Blocks | None:
-    """A step of this size, copied whole if that fits, else streamed, else None."""
-    width, half, room = round_up(p.dim, FRACTAL_ROWS), rows // 2, chip.capacity
-    ub = room[Memory.UB] - _UB_SCRATCH - half * width * 4
-
-    def fits_cube(chunk: int) -> bool:
-        in_l1 = 2 * (rows * width + 4 * chunk * width + 2 * rows * chunk)
-        return in_l1 < room[Memory.L1] and 4 * max(rows * width, min(rows, 128) * chunk) <= room[Memory.L0C]
-
-    versions = 1 if chip.arch is Arch.A2 else 2  # a direct copy has no workspace to wait in
-    if rows <= 128 and fits_cube(keys) and half * (keys * (4 * versions + 2) + width * (4 * versions + 2)) <= ub:
-        return Blocks(rows, keys, keys, half)
-    chunk = math.gcd(keys // 2, 128)
-    strips = [n for n in range(8, half + 1, 8) if half % n == 0 and n * keys * 12 + 2048 * 10 <= ub]
-    if strips and chunk >= FRACTAL_ROWS and fits_cube(chunk):
-        return Blocks(rows, keys, chunk, strips[-1])
-    return None
-
-
-def _cycles(p: Attention, chip: Platform, blocks: Blocks) -> float:
-    """A rough time, to rank blocks by."""
-    rows, keys, width = blocks.block_M, blocks.block_N, round_up(p.dim, FRACTAL_ROWS)
-    tasks = p.matrices * ceil_div(p.rows, rows)
-    cores = min(tasks, chip.cube_cores)
-    seen = max(p.seq_kv - p.seq_q / 2, p.seq_kv / 2) if p.causal else p.seq_kv
-    steps = (seen + keys) / keys - 0.5 if p.causal else ceil_div(p.seq_kv, keys)
-    through_gm = blocks.streamed or chip.arch is Arch.A2
-    score_bytes = p.score_dtype.size if blocks.streamed else 4
-    traffic = 4 * keys * width + (rows * ((4 + 2 * score_bytes) * keys + 8 * width) if through_gm else 0)
-    l2_rate = min(chip.value("gm.l2_bandwidth") * 1e3 / chip.clock_mhz / cores, 150)
-    cube = keys * width * max(rows, 64) / 2048
-    vector = rows * (10 * keys + 3 * width) / 128 + 400 * (rows // 2 // blocks.strip) + 200
-    step = max(cube, vector, traffic / l2_rate, 4 * keys * width / chip.rate("gm_to_l1"), 1500 if through_gm else 600)
-    return (ceil_div(tasks, cores) * max(steps, 1) + 1) * step
-
-
 def _ranked(p: Attention, chip: Platform, given: Mapping[str, Any]) -> list[Blocks]:
     block_M = optional_number("block_M", given["block_M"], _ROW_UNIT, _ROW_UNIT)
     block_N = optional_number("block_N", given["block_N"], FRACTAL_ROWS, FRACTAL_ROWS)
@@ -127,18 +91,29 @@ def _ranked(p: Attention, chip: Platform, given: Mapping[str, Any]) -> list[Bloc
         if block_M and (down % block_M or block_M > across):
             raise ArgumentError(f"block_M is {block_M}; it must divide a mask block's height, and not pass its width")
         heights = {rows for rows in (*heights, _ROW_UNIT) if down % rows == 0 and rows <= across}
-    fitting = [blocks for rows in heights for keys in lengths if (blocks := _fitted(p, chip, rows, keys))]
-    if not fitting:
+    found = [blocks for rows in heights for keys in lengths for blocks in fitting(p, chip, rows, keys)]
+    if not found:
         sizes = "".join(f", {name}={size}" for name, size in (("block_M", block_M), ("block_N", block_N)) if size)
         raise ArgumentError(f"attention with dim={p.dim}{sizes} does not fit the memories of {chip.name}")
+    sparse, splits = given["block_mask"] is not None, optional_number("splits", given["splits"])
+    most = 1 if sparse else max(blocks.splits for blocks in found)
+    if splits and splits > most:
+        why = "with a block_mask" if sparse else "here, since each part needs a core and a block of keys that UB holds"
+        raise ArgumentError(f"splits is {splits}; it can be at most {most} {why}")
+    found = [blocks for blocks in found if blocks.splits == (splits or min(blocks.splits, most))]
     direct_first = chip.arch is not Arch.A2
-    return sorted(fitting, key=lambda b: (direct_first and b.streamed, _cycles(p, chip, b), b.block_M, b.block_N))
+    return sorted(found, key=lambda b: (direct_first and b.streamed, cycles(p, chip, b), b.block_M, b.block_N))
 
 
 def _candidates(chip: Platform, **given: Any) -> Iterator[Overrides]:
-    for rank, blocks in enumerate(_ranked(_problem(given), chip, given)[:18]):
-        for stages in (2, 3, 1) if rank < 3 else (2,):
-            yield {"block_M": blocks.block_M, "block_N": blocks.block_N, "stages": stages}
+    best_of_each_size: dict[tuple[int, int], Blocks] = {}
+    for blocks in _ranked(_problem(given), chip, given):
+        best_of_each_size.setdefault((blocks.block_M, blocks.block_N), blocks)
+    for rank, blocks in enumerate(islice(best_of_each_size.values(), 18)):
+        sizes = {"block_M": blocks.block_M, "block_N": blocks.block_N}
+        yield from ({**sizes, "stages": stages} for stages in ((2, 3, 1) if rank < 3 else (2,)))
+        if rank < 3 and blocks.splits > 1:
+            yield {**sizes, "splits": blocks.splits // 2}
 
 
 def _check_inputs(p: Attention, inputs: Mapping[str, np.ndarray]) -> None:
@@ -173,6 +148,7 @@ def flash_attention(
     pages: int | None = None,
     block_M: int | None = None,
     block_N: int | None = None,
+    splits: int | None = None,
     stages: int = 2,
 ) -> JITKernel:
     """`kernel(q, k, v[, block_table][, q_lens][, kv_lens])` is `softmax(q @ k.T * scale) @ v` for each head.
@@ -184,7 +160,7 @@ def flash_attention(
     blocks = _ranked(p, chip, given)[0]
     schedule: DenseTasks | SparseTasks
     if block_mask is None:
-        schedule = DenseTasks(p, blocks.block_M, chip)
+        schedule = DenseTasks(p, blocks.block_M, chip, blocks.splits, blocks.block_N)
     else:
         block = _mask_block(mask_block)
         schedule = SparseTasks(p, blocks.block_M, chip, _full_mask(p, block_mask, block), block)

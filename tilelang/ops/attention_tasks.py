@@ -14,7 +14,8 @@ import numpy as np
 
 import tilelang.language as T
 from isa_spec.dtypes import DType
-from isa_spec.formula import ceil_div
+from isa_spec.formula import ceil_div, round_up
+from isa_spec.machine import FRACTAL_ROWS
 from isa_spec.platform import Platform
 
 
@@ -40,6 +41,11 @@ class Attention:
     @property
     def rows(self) -> int:
         return self.fold * self.seq_q
+
+    @property
+    def width(self) -> int:
+        """`dim` in whole fractals."""
+        return round_up(self.dim, FRACTAL_ROWS)
 
     @property
     def matrices(self) -> int:
@@ -68,6 +74,23 @@ class Task:
     locate: Callable[[Any], tuple[Any, Any, Any]]
     """Where a key is in K and V."""
 
+    def part(self, number: Any, parts: int, unit: int) -> "Task":
+        """The same queries, with one of `parts` even runs of the keys. A run is a multiple of `unit`."""
+        length = T.ceildiv(self.keys, parts * unit) * unit
+        start = number * length
+
+        def within(keys: Any) -> Any:
+            return T.min(T.max(keys - start, 0), length)
+
+        return Task(
+            self.matrix,
+            self.row,
+            within(self.keys),
+            within(self.common),
+            lambda i: within(self.visible(i)),
+            lambda key: self.locate(start + key),
+        )
+
 
 @dataclass(frozen=True)
 class Tables:
@@ -84,10 +107,11 @@ class Tables:
 class DenseTasks:
     """Tasks whose keys are a prefix of the sequence. The kernel works them out for itself."""
 
-    def __init__(self, problem: Attention, block_M: int, chip: Platform) -> None:
-        self.problem, self.block_M = problem, block_M
+    def __init__(self, problem: Attention, block_M: int, chip: Platform, splits: int, block_N: int) -> None:
+        self.problem, self.block_M, self.splits, self.block_N = problem, block_M, splits, block_N
+        self.sees_every_key = not (problem.causal or problem.varlen or problem.page_size)
         self.blocks = ceil_div(problem.rows, block_M)
-        self.count = problem.matrices * self.blocks
+        self.count = problem.matrices * self.blocks * splits
         self.cores = min(self.count, chip.cube_cores)
         self.run = problem.page_size
         """Keys lie together in runs of this many; None if all do."""
@@ -106,7 +130,12 @@ class DenseTasks:
         return rounds + T.if_then_else(self._lane(core, rounds) < left, 1, 0)
 
     def task(self, tables: Tables, core: Any, turn: Any) -> Task:
-        p, number = self.problem, turn * self.cores + self._lane(core, turn)
+        number = turn * self.cores + self._lane(core, turn)
+        whole = self._unsplit(tables, number // self.splits)
+        return whole.part(number % self.splits, self.splits, self.block_N) if self.splits > 1 else whole
+
+    def _unsplit(self, tables: Tables, number: Any) -> Task:
+        p = self.problem
         section, within = number // (self.together * self.blocks), number % (self.together * self.blocks)
         matrix = section * self.together + within % self.together
         row = (self.blocks - 1 - within // self.together) * self.block_M
@@ -138,12 +167,14 @@ _KEYS = 3  # its place among the fields of a sparse task
 class SparseTasks:
     """Tasks under a block mask. The factory lists each one's blocks of keys, and shares them out by their number."""
 
+    sees_every_key = False
+
     def __init__(
         self, problem: Attention, block_M: int, chip: Platform, mask: np.ndarray, mask_block: tuple[int, int]
     ) -> None:
         self.problem, self.block_M, self.run = problem, block_M, mask_block[1]
         key_blocks: list[int] = []
-        tasks = []
+        tasks: list[tuple[int, ...]] = []
         for matrix, row in np.ndindex(problem.matrices, ceil_div(problem.seq_q, block_M)):
             own = mask[(*divmod(matrix, problem.heads), row * block_M // mask_block[0])]
             listed, counts = self._keys_of(np.flatnonzero(own), row * block_M)

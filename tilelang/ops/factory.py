@@ -117,10 +117,11 @@ class Operator:
         return kernel if key is None else self._kernels.setdefault(key, kernel)
 
     def _bind(self, args: Iterable[Any], keywords: Mapping[str, Any]) -> tuple[Target, dict[str, Any]]:
-        name, own = self._build.__name__, {}
+        name = self._build.__name__
+        own: dict[str, Any] = {}
         settings = {word: value for word, value in keywords.items() if word in _JIT_KEYWORDS}
         for word in (word for word in keywords if word not in settings):
-            spelt = self._spellings.get(word.lower()) or _SYNONYMS.get(word.lower())
+            spelt = self._spellings.get(word.lower()) or _SYNONYMS.get(word.lower(), word)
             if spelt not in self._own.parameters:
                 raise ArgumentError(f"{name}: {unknown('keyword', word, [*self._own.parameters, *_JIT_KEYWORDS])}")
             if spelt in own:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from isa_spec.dtypes import DType
+from isa_spec.formula import ceil_div, round_up
 from isa_spec.machine import FRACTAL_ROWS, Arch
 from isa_spec.platform import Platform
 from tilelang.errors import ArgumentError
@@ -43,7 +44,9 @@ def _product(
     results = (DType.I32,) if inputs is DType.I8 else FLOATS
     usual = inputs if inputs in results else results[0]
     return Product(
-        *map(whole_number, "MNK", (M, N, K)),
+        whole_number("M", M),
+        whole_number("N", N),
+        whole_number("K", K),
         inputs,
         usual if out_dtype is None else element_type("out_dtype", out_dtype, results),
         switch("transpose_A", transpose_A),
@@ -52,14 +55,16 @@ def _product(
     )
 
 
-def checked_blocks(p: Product, block_M: Any, block_N: Any, block_K: Any) -> tuple[int | None, ...]:
-    units = (FRACTAL_ROWS, p.k_unit, p.k_unit)
-    blocks = zip(("block_M", "block_N", "block_K"), (block_M, block_N, block_K), units, strict=True)
-    return tuple(optional_number(name, size, unit, unit) for name, size, unit in blocks)
+def checked_blocks(p: Product, block_M: Any, block_N: Any, block_K: Any) -> tuple[int | None, int | None, int | None]:
+    return (
+        optional_number("block_M", block_M, FRACTAL_ROWS, FRACTAL_ROWS),
+        optional_number("block_N", block_N, p.k_unit, p.k_unit),
+        optional_number("block_K", block_K, p.k_unit, p.k_unit),
+    )
 
 
 def tile_overrides(tiling: Tiling) -> Overrides:
-    height = -(-tiling.block_M // FRACTAL_ROWS) * FRACTAL_ROWS
+    height = round_up(tiling.block_M, FRACTAL_ROWS)
     return {"block_M": height, "block_N": tiling.block_N, "block_K": tiling.block_K}
 
 
@@ -81,7 +86,7 @@ def _ranked(chip: Platform, given: Mapping[str, Any]) -> list[list[Tiling]]:
     schedules = _schedules(given["schedule"], given["splits"], given["groups"])
     if given["groups"] is not None:  # tiles are chosen for groups of equal size
         count = _group_count(given["groups"], p.M)
-        even = replace(p, M=-(-p.M // (count * FRACTAL_ROWS)) * FRACTAL_ROWS, batch=count)
+        even = replace(p, M=round_up(ceil_div(p.M, count), FRACTAL_ROWS), batch=count)
         return [[replace(tiling, product=p) for tiling in tilings(even, chip, DATA_PARALLEL, *blocks)]]
     ranked = []
     for schedule in schedules:

@@ -57,7 +57,8 @@ def quant_matmul_kernel(
 
 
 def _ranked(chip: Platform, given: Mapping[str, Any]) -> list[Tiling]:
-    p = Product(*(whole_number(name, given[name]) for name in "MNK"), DType.I8, DType.I32, transpose_B=True)
+    M, N, K = (whole_number(name, given[name]) for name in "MNK")
+    p = Product(M, N, K, DType.I8, DType.I32, transpose_B=True)
     return tilings(p, chip, DATA_PARALLEL, *checked_blocks(p, given["block_M"], given["block_N"], given["block_K"]))
 
 
