@@ -24,6 +24,10 @@ def _llvm(*instructions: str) -> Callable[[_Function], _Function]:
     return attach
 
 
+llvm = _llvm
+"""For intrinsics that live beside their one user."""
+
+
 @_llvm("%result = add i64 %x, 0")
 def wrap(x: int) -> int:
     """The low 64 bits, as a signed number."""

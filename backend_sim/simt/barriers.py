@@ -3,7 +3,8 @@
 from backend_sim.native.intrinsics import popcount
 from backend_sim.simt import events, undefined
 from backend_sim.simt.events import Event, Field
-from backend_sim.simt.exchange import broadcast, nonzero_lanes
+from backend_sim.simt.exchange import broadcast
+from backend_sim.simt.rows import nonzero_lanes
 from backend_sim.simt.state import Frame, Kind, Op, State, Stop, Warp, row_address, row_of, tick
 from isa_spec.simt import WARP
 

@@ -4,14 +4,15 @@ An event is two words, and then one for each line or word of the stack that it n
 fields below. The second holds the time of the arithmetic before it: on the core's units, and for its own warp.
 """
 
-from backend_sim.native.intrinsics import ctz, load
+from backend_sim.native.intrinsics import address_of, ctz, load, popcount, store
+from backend_sim.simt.rows import lanes_within
 from backend_sim.simt.state import Frame, Launch, Op, Warp
 from isa_spec.simt import LINE, WARP
 
 LINE_SHIFT = LINE.bit_length() - 1
 ROOM = 256
 """More words than any micro-op adds, or a call's header has."""
-SEEN_SLOTS = 128
+SEEN_SLOTS = 1024
 BANK_WORD_SHIFT = 3
 BANKS = 32
 """The sub-banks of all bank groups of UB, each of which serves one 8-byte word at a time."""
@@ -70,55 +71,51 @@ def suspend(launch: Launch, warp: Warp) -> None:
     warp.link = launch.trace.used - 1
 
 
-def add_run(launch: Launch, at: int, start: int, stop: int, size_shift: int) -> None:
-    """The lines of neighbouring elements."""
-    while start < stop:
-        end = min((start | LINE - 1) + 1, stop)
-        append(launch, at, start >> LINE_SHIFT << Entry.NUMBER | (end - start) >> size_shift << Entry.LANES | 1)
-        start = end
-
-
-def add_distinct(launch: Launch, at: int, row: int, offset: int, mask: int, shift: int, tallies_words: bool) -> None:
+def add_units(launch: Launch, at: int, row: int, offset: int, mask: int, shift: int) -> None:
     """An entry for each unit of `1 << shift` bytes that the lanes address."""
-    words, seen, tallies, first = launch.trace.words, launch.seen, launch.tallies, launch.trace.used
-    launch.stamp += 64
-    stamp, count = launch.stamp, 0
+    words, used = launch.trace.words, launch.trace.used
     while mask != 0:
-        address = load(row + 8 * ctz(mask), 8) + offset
-        mask &= mask - 1
-        unit = address >> shift
-        slot = (unit + (unit >> 7)) & SEEN_SLOTS - 1
-        while seen[slot] >= stamp and words[first + seen[slot] - stamp] >> Entry.NUMBER != unit:
-            slot = (slot + 1) & SEEN_SLOTS - 1
-        if seen[slot] < stamp:
-            seen[slot] = stamp + count
-            words[first + count] = unit << Entry.NUMBER | 1
-            count += 1
-        position = seen[slot] - stamp
-        entry = words[first + position] + (1 << Entry.LANES)
-        if tallies_words:
-            word = position * WARP + (address >> 2 & WARP - 1)
-            repeats = max(tallies[word] - stamp, 0) + 1
-            tallies[word] = stamp + repeats
-            entry += int(repeats > entry & 0xFF)
-        words[first + position] = entry
-    words[at] += count << Field.COUNT
-    launch.trace.used = first + count
+        unit = (load(row + 8 * ctz(mask), 8) + offset) >> shift
+        lanes = lanes_within(row, (unit << shift) - offset, (1 << shift) - 1) & mask
+        words[used] = unit << Entry.NUMBER | popcount(lanes) << Entry.LANES | 1
+        mask &= ~lanes
+        used += 1
+    words[at] += used - launch.trace.used << Field.COUNT
+    launch.trace.used = used
+
+
+def count_repeats(launch: Launch, at: int, row: int, offset: int, mask: int) -> None:
+    """Add to each line's entry the most lanes on one of its words. Few lanes share one, so a hash sifts them first."""
+    words, seen, suspects, rest = launch.trace.words, address_of(launch.seen), 0, mask
+    launch.stamp += 1
+    stamp = launch.stamp
+    while rest != 0:
+        lane = ctz(rest)
+        rest &= rest - 1
+        slot = seen + 8 * (load(row + 8 * lane, 8) >> 2 & SEEN_SLOTS - 1)
+        suspects |= int(load(slot, 8) == stamp) << lane
+        store(slot, 8, stamp)
+    while suspects != 0:
+        address = load(row + 8 * ctz(suspects), 8)
+        lanes, entry = lanes_within(row, address, 0) & mask, at + 2
+        suspects &= ~lanes
+        while words[entry] >> Entry.NUMBER != (address + offset) >> LINE_SHIFT:
+            entry += 1
+        words[entry] += max(popcount(lanes) - (words[entry] & 0xFF), 0)
 
 
 def bank_passes(launch: Launch, row: int, offset: int, mask: int, merges: bool) -> int:
     """How long the busiest sub-bank of UB takes. Plain accesses to one word merge, and atomics do not."""
-    words, tallies, at = launch.trace.words, launch.tallies, launch.trace.used
-    words[at] = 0
-    launch.trace.used += 1
-    add_distinct(launch, at, row, offset, mask, BANK_WORD_SHIFT, False)
-    most = 0
-    for position in range(at + 1, launch.trace.used):
-        bank = words[position] >> Entry.NUMBER & BANKS - 1
-        queued = max(tallies[bank] - launch.stamp, 0) + (1 if merges else words[position] >> Entry.LANES & 0xFF)
-        tallies[bank] = launch.stamp + queued
+    tallies, most = launch.tallies, 0
+    launch.stamp += WARP
+    stamp = launch.stamp
+    while mask != 0:
+        word = (load(row + 8 * ctz(mask), 8) + offset) >> BANK_WORD_SHIFT
+        lanes = lanes_within(row, (word << BANK_WORD_SHIFT) - offset, (1 << BANK_WORD_SHIFT) - 1) & mask
+        mask &= ~lanes
+        queued = max(tallies[word & BANKS - 1] - stamp, 0) + (1 if merges else popcount(lanes))
+        tallies[word & BANKS - 1] = stamp + queued
         most = max(most, queued)
-    launch.trace.used = at
     return most
 
 

@@ -3,15 +3,9 @@
 from backend_sim.native.intrinsics import ctz, load, store
 from backend_sim.simt import undefined
 from backend_sim.simt.numbers import combine, rounded
+from backend_sim.simt.rows import nonzero_lanes
 from backend_sim.simt.state import Frame, Op, Shuffle, Warp, row_address, row_of
 from isa_spec.simt import WARP
-
-
-def nonzero_lanes(row: int) -> int:
-    lanes = 0
-    for lane in range(WARP):
-        lanes |= int(load(row + 8 * lane, 8) != 0) << lane
-    return lanes
 
 
 def broadcast(row: int, mask: int, value: int) -> None:

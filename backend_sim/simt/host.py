@@ -55,7 +55,7 @@ class Threads:
             reports=pool(_MOST_REPORTS * races.Report.SIZE),
             last_report=zeros(count),
             seen=zeros(events.SEEN_SLOTS),
-            tallies=zeros(WARP * WARP),
+            tallies=zeros(events.BANKS),
         )
         self._histories: dict[object, np.ndarray] = {}
         self._cores = [core for core in grid.cores if core.program is grid.plan.programs[-1]]

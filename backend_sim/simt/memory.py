@@ -1,11 +1,13 @@
 """A warp's loads, stores and atomics."""
 
-from backend_sim.native.intrinsics import address_of, clz, ctz, load, load_signed, popcount, store
+from backend_sim.native.intrinsics import address_of, ctz, load, load_signed, popcount, store
 from backend_sim.simt import events, races, undefined
 from backend_sim.simt.events import LINE_SHIFT, Event, Field
-from backend_sim.simt.exchange import broadcast, nonzero_lanes
+from backend_sim.simt.exchange import broadcast
 from backend_sim.simt.numbers import combine, rounded, to_memory, to_row
+from backend_sim.simt.rows import aligned_lanes, lanes_on_ramp, lanes_within, load_words, nonzero_lanes, store_words
 from backend_sim.simt.state import (
+    ALL_LANES,
     NEVER,
     Frame,
     How,
@@ -24,24 +26,18 @@ from isa_spec.simt import WARP
 _STACK_WORD_SHIFT = 2
 
 
-def _are_neighbours(row: int, mask: int, size: int) -> bool:
-    """Whether a run of lanes addresses a run of elements."""
-    lead = ctz(mask)
-    start, deviation = load(row + 8 * lead, 8) - lead * size, 0
-    for lane in range(WARP):
-        deviation |= (load(row + 8 * lane, 8) - start - lane * size) & -(mask >> lane & 1)
-    return deviation == 0 and (mask >> lead) & (mask >> lead) + 1 == 0
+def _extent(row: int, mask: int) -> tuple[int, int]:
+    low, high = NEVER, -NEVER
+    while mask != 0:
+        offset = load(row + 8 * ctz(mask), 8)
+        mask &= mask - 1
+        low, high = min(low, offset), max(high, offset)
+    return low, high
 
 
-def _extent(row: int, mask: int) -> tuple[int, int, int]:
-    """The least and greatest offset, and all the bits in which any differs from the first."""
-    first = load(row + 8 * ctz(mask), 8)
-    low, high, bits = first, first, 0
-    for lane in range(WARP):
-        offset = load(row + 8 * lane, 8)
-        offset = offset if mask >> lane & 1 != 0 else first
-        low, high, bits = min(low, offset), max(high, offset), bits | offset ^ first
-    return low, high, bits
+def _are_valid(row: int, mask: int, offset: int, size: int, limit: int, address: int) -> bool:
+    valid = lanes_within(row, -offset, limit - size) & aligned_lanes(row, address + offset, size - 1)
+    return limit >= size and mask & ~valid == 0
 
 
 def _fault(frame: Frame, row: int, mask: int, offset: int, size: int, limit: int, address: int) -> int:
@@ -62,23 +58,22 @@ def access(frame: Frame, warp: Warp, op: Op, mask: int) -> int:
     passed_over = mask & ~nonzero_lanes(row_address(frame, warp, op.when)) if op.when >= 0 else 0
     mask &= ~passed_over
     if mask != 0:
-        is_run = _are_neighbours(row, mask, size)
-        if is_run:
-            low, high, bits = load(row + 8 * ctz(mask), 8), load(row + 8 * (63 - clz(mask)), 8), 0
-        else:
-            low, high, bits = _extent(row, mask)
-        is_outside = low < -op.offset or high > place.size - size - op.offset
         is_refused = op.moves_data and not place.is_writable and op.kind in (Kind.STORE, Kind.ATOMIC)
-        if is_outside or (bits | place.address + low + op.offset) & size - 1 != 0 or is_refused:
+        if is_refused or not _are_valid(row, mask, op.offset, size, place.size, place.address):
             return _fault(frame, row, mask, op.offset, size, place.size, place.address)
-        low, high = low + op.offset, high + op.offset + size
+        is_dense = mask == ALL_LANES and lanes_on_ramp(row, load(row, 8), size) == ALL_LANES
         if launch.timing and place.tensor >= 0:
-            _trace_gm(frame, warp, op, place, mask, low, high, is_run)
-        elif launch.timing and (op.kind == Kind.ATOMIC or not is_run):
+            _trace_gm(frame, warp, op, place, mask)
+        elif launch.timing and (op.kind == Kind.ATOMIC or not is_dense):
             _trace_ub(frame, warp, op, place, mask)
-        if launch.checking and op.kind != Kind.PREFETCH:
-            _check(frame, warp, op, place, mask, low, high)
-        if op.moves_data:
+        if launch.checking and op.kind != Kind.PREFETCH and (place.tracked >= 0 or op.gives_result):
+            _check(frame, warp, op, place, mask, is_dense)
+        if op.moves_data and is_dense and size == 4 and op.kind == Kind.LOAD:
+            load_words(row_address(frame, warp, op.result), place.host + op.offset + load(row, 8), op.is_signed)
+        elif op.moves_data and is_dense and size == 4 and op.kind == Kind.STORE:
+            launch.version += 1
+            store_words(row_address(frame, warp, op.b), place.host + op.offset + load(row, 8))
+        elif op.moves_data:
             _move(frame, warp, op, place.host + op.offset, mask)
     if passed_over != 0 and op.gives_result:
         broadcast(row_address(frame, warp, op.result), passed_over, 0)
@@ -86,7 +81,10 @@ def access(frame: Frame, warp: Warp, op: Op, mask: int) -> int:
     return Stop.GO_ON
 
 
-def _check(frame: Frame, warp: Warp, op: Op, place: Place, mask: int, low: int, high: int) -> None:
+def _check(frame: Frame, warp: Warp, op: Op, place: Place, mask: int, is_dense: bool) -> None:
+    row = row_address(frame, warp, op.a)
+    low, high = (load(row, 8), load(row + 8 * (WARP - 1), 8)) if is_dense else _extent(row, mask)
+    low, high = low + op.offset, high + op.offset + op.size
     if place.history != 0:
         races.check(frame, warp, op, place, mask, low, high)
     held = frame.undefined[row_of(frame, warp, op.b)]
@@ -110,13 +108,16 @@ def _move(frame: Frame, warp: Warp, op: Op, base: int, mask: int) -> None:
             store(base + load(row + 8 * lane, 8), op.size, load(values + 8 * lane, 8))
     elif op.kind == Kind.ATOMIC and op.how == How.ADD and op.number <= Number.U32 and not op.gives_result:
         frame.launch.version += 1
-        while mask != 0:
-            lane = ctz(mask)
-            mask &= mask - 1
-            address = base + load(row + 8 * lane, 8)
-            store(address, 4, load(address, 4) + load(values + 8 * lane, 4))
+        _add_words(base, row, values, mask)
     elif op.kind == Kind.ATOMIC:
         _update(frame, warp, op, base, mask)
+
+
+def _add_words(base: int, row: int, values: int, mask: int) -> None:
+    for lane in range(WARP):
+        if mask == ALL_LANES or mask >> lane & 1 != 0:
+            address = base + load(row + 8 * lane, 8)
+            store(address, 4, load(address, 4) + load(values + 8 * lane, 4))
 
 
 def _load(result: int, base: int, row: int, mask: int, size: int, is_signed: bool) -> None:
@@ -143,7 +144,7 @@ def _update(frame: Frame, warp: Warp, op: Op, base: int, mask: int) -> None:
             store(result + 8 * lane, 8, old)
 
 
-def _trace_gm(frame: Frame, warp: Warp, op: Op, place: Place, mask: int, low: int, high: int, is_run: bool) -> None:
+def _trace_gm(frame: Frame, warp: Warp, op: Op, place: Place, mask: int) -> None:
     launch, event = frame.launch, op.kind - Kind.LOAD
     if op.kind == Kind.ATOMIC:
         event = Event.ATOMIC if op.gives_result or op.size == 8 else Event.REDUCTION
@@ -151,11 +152,9 @@ def _trace_gm(frame: Frame, warp: Warp, op: Op, place: Place, mask: int, low: in
         event = (Event.PREFETCH if op.kind == Kind.PREFETCH else event) | op.how << Field.DETAIL
     event |= ctz(op.size) << Field.SIZE_SHIFT | int(op.gives_result) << Field.RESULT | place.tensor << Field.TENSOR
     at = events.begin(launch, warp, event, op.line)
-    if is_run:
-        events.add_run(launch, at, low, high, ctz(op.size))
-    else:
-        row = row_address(frame, warp, op.a)
-        events.add_distinct(launch, at, row, op.offset, mask, LINE_SHIFT, op.kind == Kind.ATOMIC)
+    events.add_units(launch, at, row_address(frame, warp, op.a), op.offset, mask, LINE_SHIFT)
+    if event & 31 == Event.REDUCTION:
+        events.count_repeats(launch, at, row_address(frame, warp, op.a), op.offset, mask)
     warp.pending |= op.sets
 
 
@@ -172,12 +171,11 @@ def _trace_ub(frame: Frame, warp: Warp, op: Op, place: Place, mask: int) -> None
 def access_stack(frame: Frame, warp: Warp, op: Op, mask: int) -> int:
     """The stacks of a warp's threads are interleaved, so that one word of all of them is one line."""
     launch, row, size, loads = frame.launch, row_address(frame, warp, op.a), op.size, op.kind == Kind.LOAD_STACK
-    low, high, bits = _extent(row, mask)
-    if low < 0 or high > op.target - size or (bits | low + op.offset) & size - 1 != 0:
+    if not _are_valid(row, mask, 0, size, op.target, op.offset):
         return _fault(frame, row, mask, 0, size, op.target, op.offset)
     if launch.timing:
         at = events.begin(launch, warp, Event.LOAD_STACK if loads else Event.STORE_STACK, op.line)
-        events.add_distinct(launch, at, row, op.offset, mask, _STACK_WORD_SHIFT, False)
+        events.add_units(launch, at, row, op.offset, mask, _STACK_WORD_SHIFT)
         warp.pending |= op.sets
     data = row_of(frame, warp, op.result if loads else op.b)
     rest, held, spoilt, worst = mask if op.moves_data else 0, frame.undefined[data], 0, 0

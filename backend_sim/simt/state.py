@@ -199,8 +199,8 @@ class Launch(Record):
     reports: Pool
     last_report: I64
     seen: I64
-    """Scratch for finding distinct lines and words."""
     tallies: I64
+    """Like `seen`, scratch whose words count only if they bear the stamp."""
     stamp: int
 
 

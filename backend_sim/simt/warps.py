@@ -9,10 +9,11 @@ from backend_sim.engine.chance import roll
 from backend_sim.engine.codes import POISON, Packet
 from backend_sim.engine.words import clear_words, fill_bytes
 from backend_sim.native import native
-from backend_sim.native.intrinsics import call_pointer, ctz, load, memset, popcount, store, wrap
+from backend_sim.native.intrinsics import call_pointer, ctz, load, memset, popcount, wrap
 from backend_sim.simt import barriers, events, exchange, memory, races, undefined
 from backend_sim.simt.events import Event
 from backend_sim.simt.lanes import MASK, RESULT
+from backend_sim.simt.rows import fill_row, nonzero_lanes
 from backend_sim.simt.state import (
     ALL_LANES,
     NEVER,
@@ -69,9 +70,7 @@ def _start(frame: Frame, operands: int) -> None:
     launch.version += 1
     clear_words(frame.arrivals)
     for pair in range(0, len(routine.parameters), 2):
-        value, row = load(operands + 8 * routine.parameters[pair], 8), frame.base + ROW * routine.parameters[pair + 1]
-        for lane in range(WARP):
-            store(row + 8 * lane, 8, value)
+        fill_row(frame.base + ROW * routine.parameters[pair + 1], load(operands + 8 * routine.parameters[pair], 8))
     for number in range(len(frame.warps)):
         _start_warp(frame, frame.warps[number])
     fill_bytes(frame.stack, 0, len(frame.stack), POISON)
@@ -238,7 +237,7 @@ def _branch(frame: Frame, warp: Warp, op: Op, mask: int) -> bool:
     """Returns whether the warp went back."""
     taken = mask
     if op.kind != Kind.JUMP:
-        nonzero = exchange.nonzero_lanes(row_address(frame, warp, op.a))
+        nonzero = nonzero_lanes(row_address(frame, warp, op.a))
         taken &= nonzero if op.kind == Kind.BRANCH_NONZERO else ~nonzero
     if taken == 0:
         return False

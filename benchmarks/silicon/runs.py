@@ -71,7 +71,9 @@ def build(kernel: str, platform: str, **changes: Any) -> tilelang.JITKernel:
 @cache
 def _estimate(kernel: str, platform: str, changes: str = "") -> Profile:
     built = build(kernel, platform, **parse_defines(changes))
-    return built.with_options(instruction_budget=_INSTRUCTION_BUDGET).estimate()
+    spec, arguments = split_call(kernel)
+    inputs = getattr(find_target(spec).factory, "inputs", lambda **_: {})(**arguments)
+    return built.with_options(instruction_budget=_INSTRUCTION_BUDGET).estimate(**inputs)
 
 
 def compare(run: Run) -> list[Comparison]:

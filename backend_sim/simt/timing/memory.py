@@ -140,7 +140,8 @@ def _store(chip: Chip, core: Core, line: int, is_whole: bool, hint: int, now: in
 def _update(chip: Chip, core: Core, line: int, passes: int, is_full: bool, now: int) -> int:
     """A full atomic goes lane by lane. The cheap one takes a line at once, and again for each lane on a taken word."""
     queue, unit = line % QUEUES, (line >> _RANGE_SHIFT) % QUEUES
-    now = _through_l2(chip, line, now, True, True, True)
+    if chip.line_free[queue] <= now:  # a line with a queue is in L2 already
+        now = _through_l2(chip, line, now, True, True, True)
     if not is_full:
         core.replays_free = max(core.replays_free, chip.now) + (passes - 1) * chip.reduction_replay
         chip.line_free[queue] = max(chip.line_free[queue], now) + passes * chip.reduction_line
