@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import tilelang
-from tilelang.cli.commands import calibrate, check, compile, diff, reference, run, script, tune
+from tilelang.cli.commands import calibrate, check, compile, diff, graph, reference, run, script, tune
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command("run")(run.run)
@@ -16,6 +16,7 @@ app.command("profile")(run.profile)
 app.command("diff")(diff.diff)
 app.command("exec", context_settings={"allow_interspersed_args": False})(script.exec_command)
 app.command("tune")(tune.tune)
+app.command("graph")(graph.graph)
 app.command("calibrate")(calibrate.calibrate)
 for command in (reference.platforms, reference.passes, reference.isa):
     app.command(rich_help_panel="Reference")(command)

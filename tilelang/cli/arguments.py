@@ -16,8 +16,13 @@ from tilelang.runtime.signature import Binding, Signature, describe, size_names,
 from tilelang.runtime.tensors import format_shape, storage_dtype, storage_shape
 
 
-def read_arguments(signature: Signature, specs: Iterable[str] | None, sizes: Mapping[str, Any]) -> dict[str, Any]:
-    """What the command line gives: `sizes`, and the tensors of -i. Together they must fix every size and scalar."""
+def read_arguments(
+    signature: Signature,
+    specs: Iterable[str] | None,
+    sizes: Mapping[str, Any],
+    defaults: Mapping[str, int] | None = None,
+) -> dict[str, Any]:
+    """What the command line gives: `sizes`, and the tensors of -i. With `defaults`, they must fix every size."""
     specs = list(specs or ())
     archives = [spec for spec in specs if "=" not in spec or os.path.isfile(spec)]
     files = options.pairs("-i", (spec for spec in specs if spec not in archives), "NAME=FILE")
@@ -38,6 +43,8 @@ def read_arguments(signature: Signature, specs: Iterable[str] | None, sizes: Map
     for name, (path, array) in raw.items():
         given[name] = _shaped(signature, signature.inputs[name], path, array, _known_sizes(signature, given))
     known = _known_sizes(signature, given)
+    fallen_back = {name: size for name, size in (defaults or {}).items() if name not in known}
+    given, known = given | fallen_back, known | fallen_back
     if missing := [name for name in (*signature.listing.symbols, *signature.scalars) if name not in known]:
         raise ArgumentError(f"{signature} needs {' '.join(f'-D {name}=...' for name in missing)}")
     for name, file in files.items():

@@ -19,6 +19,12 @@ _FLOATS = (DType.F16, DType.BF16, DType.F32)
 _LEAST_PIXELS = 512  # in a tile's patch: below this, starting one more core costs more than it saves
 
 
+def pooled_size(slide: Slide, ceil_mode: bool) -> int:
+    """`ceil_mode` keeps a last window that hangs over the end, unless it would start in the padding."""
+    outputs = replace(slide, after=slide.after + ceil_mode * (slide.stride - 1)).outputs
+    return outputs - (ceil_mode and (outputs - 1) * slide.stride >= slide.size + slide.before)
+
+
 @dataclass(frozen=True)
 class _Axis:
     slide: Slide
@@ -28,8 +34,7 @@ class _Axis:
 
     @staticmethod
     def of(slide: Slide, ceil_mode: bool, counts_padding: bool) -> "_Axis":
-        outputs = replace(slide, after=slide.after + ceil_mode * (slide.stride - 1)).outputs
-        outputs -= ceil_mode and (outputs - 1) * slide.stride >= slide.size + slide.before  # it would start in padding
+        outputs = pooled_size(slide, ceil_mode)
         return _Axis(slide, outputs, (-slide.before, slide.size + slide.after) if counts_padding else (0, slide.size))
 
     def share(self, output: Any) -> Any:

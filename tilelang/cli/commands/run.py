@@ -53,8 +53,8 @@ def run(
             call = _Call.of(kernel, define, inputs, outputs, seed, settings, how)
             result, memories = call.run(report)
         shown = call.kernel.listing.returns or stores_by_tensor(call.kernel.listing, call.kernel.platform)
-        briefs = {name: _brief(memories[name]) for name in shown}
-        lines = [*(_brief_line(name, brief) for name, brief in briefs.items()), result.headline()]
+        briefs = {name: brief_of(memories[name]) for name in shown}
+        lines = [*(brief_line(name, brief) for name, brief in briefs.items()), result.headline()]
         call.finish(report, result, lines, result.summary() | {"outputs": briefs}, memories)
 
 
@@ -201,7 +201,7 @@ def _clean_report(kernel: JITKernel) -> str:
     return f"no findings on these inputs{caveat}"
 
 
-def _brief(array: np.ndarray) -> dict[str, Any]:
+def brief_of(array: np.ndarray) -> dict[str, Any]:
     flat = array.reshape(-1)
     values = flat if flat.dtype.kind in "biu" else flat.astype(np.float32, copy=False)
     finite = values[np.isfinite(values)]
@@ -211,7 +211,7 @@ def _brief(array: np.ndarray) -> dict[str, Any]:
     return brief | {"not_finite": values.size - finite.size}
 
 
-def _brief_line(name: str, brief: dict[str, Any]) -> str:
+def brief_line(name: str, brief: dict[str, Any]) -> str:
     def number(value: float) -> str:
         return f"{value:.4g}" if isinstance(value, float) else str(value)
 
