@@ -169,7 +169,8 @@ def cycles(plan: Plan, chip: Platform) -> float:
     first = patch * (1 if plan.keeps_input else share) + weights * (1 if plan.keeps_weights else share)
     busy = sorted((tiles * tile, (loaded - first) * per_byte + work * share))
     launch = chip.value("launch.per_core") * chip.clock_mhz * plan.blocks
-    return launch + _LATENCY + first * per_byte + busy[1] + busy[0] / 5 + store
+    crowding = loaded * plan.blocks * chip.clock_mhz / (chip.value("gm.l2_bandwidth") * 1e3)
+    return launch + _LATENCY + first * per_byte + busy[1] + (busy[0] + crowding) / 5 + store
 
 
 def _pixel_tiles(conv: Convolution, block_h: int | None, block_w: int | None) -> Iterator[tuple[int, int]]:
