@@ -1,10 +1,10 @@
 """What a compilation is asked for, and the choices that it is free to make."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from compiler.ir.arithmetic import Ranges
 from compiler.ir.build import Names
@@ -25,6 +25,8 @@ class Options:
     """Topics whose answer the caller has fixed, each with its candidate. They are not timed."""
     only: frozenset[str] | None = None
     """At level 2, the only changes to be made: their topics, or the names of the passes that make them."""
+    portable: bool = False
+    """The result is to be written as TileLang-Ascend, so no pass may choose what that has no words for."""
 
 
 @dataclass(frozen=True)
@@ -113,8 +115,12 @@ class Context:
     kept_whole: dict[str, Location | None] = field(default_factory=dict)
     """By name, buffers that `threads=2` does not halve, each with a statement on it that cannot be divided."""
     regions: dict[str, Outlined] = field(default_factory=dict)
+    halved: bool = False
+    """Whether the compiler divided any work between a block's vector cores."""
     questions: list[Question] = field(default_factory=list)
     decisions: list[Decision] = field(default_factory=list)
+    lowerings: Mapping[Any, Callable[[Any, Any], None]] = field(default_factory=dict)
+    """Those that take the place of `compiler.lowering`'s own."""
 
     @property
     def platform(self) -> Platform:

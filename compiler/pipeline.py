@@ -1,6 +1,6 @@
 """The passes in their order, and the driver that runs them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from compiler.emit.listing import emit_listing
@@ -106,7 +106,7 @@ def lower_kernel(
     verify(kernel, "frontend")
     stages: list[tuple[str, Kernel]] = []
     try:
-        lowering = best_lowering(options, lambda options, choices: _attempt(kernel, options, choices, stages), estimate)
+        lowering = best_lowering(options, lambda options, choices: attempt(kernel, options, choices, stages), estimate)
         stages = list(lowering.stages)
         return lowering
     finally:
@@ -115,13 +115,23 @@ def lower_kernel(
                 observer(name, result)
 
 
-def _attempt(kernel: Kernel, options: Options, choices: Choices, stages: list[tuple[str, Kernel]]) -> Lowering:
-    """One trip through the pipeline. `stages` is left with as much of it as succeeded."""
+def new_context(kernel: Kernel, options: Options, choices: Choices) -> Context:
     in_ascend_dialect = any(isinstance(s, Launch) and not (s.mainline or s.library) for s in kernel.body)
     variables = frozenset(assigned_in(kernel.body))
-    context = Context(options, choices, Names(names_in(kernel)), [], variables, in_ascend_dialect)
+    return Context(options, choices, Names(names_in(kernel)), [], variables, in_ascend_dialect)
+
+
+def attempt(
+    kernel: Kernel,
+    options: Options,
+    choices: Choices,
+    stages: list[tuple[str, Kernel]],
+    passes: Sequence[Pass] = PIPELINE,
+) -> Lowering:
+    """One trip through the pipeline. `stages` is left with as much of it as succeeded."""
+    context = new_context(kernel, options, choices)
     stages[:] = [("frontend", kernel)]
-    for step in PIPELINE:
+    for step in passes:
         before = stages[-1][1]
         stages.append((step.name, step.run(before, context)))
         if stages[-1][1] != before:

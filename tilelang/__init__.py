@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from backend_sim import KernelFault as KernelFault
     from compiler.errors import CompileError as CompileError
     from tilelang.autotuner import autotune as autotune
+    from tilelang.engine.emission import emit_tilelang as emit_tilelang
     from tilelang.runtime.bound import bound as bound
     from tilelang.runtime.jit import compile as compile
     from tilelang.runtime.jit import jit as jit
@@ -32,6 +33,7 @@ _EXPORTS = {
     "tilelang.autotuner": ("autotune",),
     "tilelang.cache": ("disable_cache", "enable_cache", "get_cache_dir", "is_cache_enabled", "set_cache_dir"),
     "tilelang.engine": ("lower",),
+    "tilelang.engine.emission": ("emit_tilelang",),
     "tilelang.errors": ("ArgumentError", "KernelWarning", "TuningError"),
     "tilelang.log": ("set_log_level",),
     "tilelang.math": ("cdiv", "next_power_of_2"),

@@ -2,18 +2,29 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import lru_cache
 
 from compiler.ir.arithmetic import Ranges, bounds, linear, product
 from compiler.ir.build import constant
 from compiler.ir.functions import OPPOSITE
 from compiler.ir.nodes import Assign, Block, Call, Expr, For, If, Kernel, Launch, Parallel, Scope, Stmt, Threads
-from compiler.ir.traverse import blocks_of, is_pure, map_launches, with_blocks
+from compiler.ir.traverse import blocks_of, is_pure, map_launches, statements, with_blocks
 
 _LARGEST_SIZE = 1 << 38  # no tensor is longer than the largest HBM
 
 
+@lru_cache(maxsize=8)
 def kernel_ranges(kernel: Kernel) -> Ranges:
-    return dict.fromkeys(kernel.symbols, (0, _LARGEST_SIZE))
+    """Those of the sizes, and of each mutable variable whose every assignment is bounded, such as by `% 2`."""
+    held: dict[Expr, tuple[int, int]] = {}
+    for stmt in statements(kernel.body):
+        if isinstance(stmt, Assign) and stmt.var.mutable and stmt.var.dtype.is_int:
+            (low, high), (least, most) = bounds(stmt.value), held.get(stmt.var, (0, 0))
+            held[stmt.var] = min(low, least), max(high, most)
+    narrow = {
+        var: ends for var, ends in held.items() if var.type.int_range[0] < ends[0] and ends[1] < var.type.int_range[1]
+    }
+    return {**narrow, **dict.fromkeys(kernel.symbols, (0, _LARGEST_SIZE))}
 
 
 def inside(stmt: Stmt, ranges: Ranges, branch: int = 0) -> Ranges:

@@ -179,6 +179,12 @@ def _call_bounds(value: Call, args: list[Interval]) -> Interval | None:
             return min(a0 // b0, a0 // b1), max(a1 // b0, a1 // b1)
         case "floordiv" | "shr" if b0 >= 0 and a0 >= 0:
             return 0, a1
+        case "shr" if 0 <= b0 == b1 < 64:
+            return a0 >> b0, a1 >> b0
+        case "truncdiv" if b0 > 0:
+            return min(a0 // b0, 0), max(a1 // b0, 0)
+        case "truncmod" if b0 > 0:
+            return 0 if a0 >= 0 else 1 - b1, b1 - 1
         case "floormod" if b0 > 0:
             return 0, min(b1 - 1, a1) if a0 >= 0 else b1 - 1
         case "floormod" if b0 >= 0 and a0 >= 0:

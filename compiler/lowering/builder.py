@@ -49,7 +49,8 @@ class Builder:
     def emit(self, stmt: Stmt) -> None:
         """Add a statement, lowering it first if it has a lowering."""
         stmt = stmt if stmt.loc else replace(stmt, loc=self.loc)
-        lowering = LOWERINGS.get(stmt.operation if isinstance(stmt, Op) else type(stmt))  # type: ignore[arg-type]
+        kind = stmt.operation if isinstance(stmt, Op) else type(stmt)
+        lowering = self.context.lowerings.get(kind) or LOWERINGS.get(kind)  # type: ignore[arg-type]
         if lowering:
             lowering(self, stmt)
         else:

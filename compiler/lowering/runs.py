@@ -1,5 +1,6 @@
 """Views as the aligned, contiguous runs that instructions without strides need."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -58,6 +59,6 @@ def result_run(b: Builder, dst: View, count: Expr, *sources: View) -> Iterator[O
     if is_direct(b, dst, *sources):
         yield start_of(dst)
         return
-    run = scratch_run(b, dst.buffer.dtype.raw, count, "result")
+    run = scratch_run(b, dst.buffer.dtype.raw, b.minimum(count, math.prod(dst.buffer.dims)), "result")
     yield run
     b.emit(Map(dst, reinterpret(Lanes(run_view(run, count)), dst.buffer.dtype), count))

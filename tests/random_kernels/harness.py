@@ -5,6 +5,7 @@ import linecache
 
 import numpy as np
 
+import tilelang
 from backend_sim import RunOptions, Severity, Simulator
 from compiler.interpreter import interpret
 from compiler.ir.nodes import Buffer
@@ -13,12 +14,16 @@ from isa_spec.listing import Role, Tensor, evaluate
 from tests.random_kernels.text import HOISTED, hoisted
 from tilelang.engine.driver import Source
 from tilelang.engine.settings import Request
+from tilelang.runtime.kernel import JITKernel
 
 TARGETS = tuple(itertools.product(("A2", "A5"), (0, 1, 2)))
 """Each is a platform and an opt_level, and then any passes to disable."""
 SCHEDULES = (None, 1, 2)
 SIZES = {"n": 3, "N": 37}
 """The values of the scalar parameter and the symbolic dimension that a kernel may have."""
+
+EMITTED = "emitted"
+"""In place of a pass to disable: the kernel is written as TileLang-Ascend, and that text is what is compiled."""
 
 _FORBIDDEN_NOTES = ("left-set", "undefined-padding")  # these kernels define all that they store
 _files = itertools.count()
@@ -32,24 +37,27 @@ def check_source(source, targets=TARGETS):
     check(compiled["main"], compiled["PASS_CONFIGS"], targets, reference=in_order["main"])
 
 
-def _run_module(source):
-    name, namespace = f"random_kernel_{next(_files)}.py", {}
+def _run_module(source, factory=None):
+    name, namespace = f"random_kernel_{next(_files)}.py", {"__name__": "random_kernel"}
     linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
     try:
         exec(compile(source, name, "exec"), namespace)
+        return namespace[factory]() if factory else namespace
     finally:
         del linecache.cache[name]
-    return namespace
 
 
 def check(prim_func, pass_configs, targets=TARGETS, reference=None):
     inputs, expected, seen = random_inputs(prim_func.kernel), None, set()
     for platform, opt_level, *disabled in targets:
-        request = Request(platform=platform, opt_level=opt_level, disable_passes=disabled, pass_configs=pass_configs)
+        passes = [name for name in disabled if name != EMITTED]
+        request = Request(platform=platform, opt_level=opt_level, disable_passes=passes, pass_configs=pass_configs)
         settings = request.resolve()
         source = Source.of(prim_func, settings)
         try:
             listing = source.compile()
+            if EMITTED in disabled:
+                listing = _round_trip(JITKernel(listing, source.options.platform, settings.checks, source))
             if expected is None:
                 expected = _copies(inputs)
                 interpret(Source.of(reference or prim_func, settings).kernel, expected, SIZES)
@@ -57,22 +65,30 @@ def check(prim_func, pass_configs, targets=TARGETS, reference=None):
                 seen.add(text)
                 parsed = parse_listing(text)
                 assert format_listing(parsed) == text, "the listing changes when it is printed and parsed"
-                _check_runs(Simulator(parsed, source.options.platform), inputs, expected)
+                _check_runs(Simulator(parsed, source.options.platform), inputs, expected, EMITTED in disabled)
         except Exception as error:
             error.target = platform, opt_level, *disabled
             error.add_note(f"on {platform} at opt_level {opt_level}, with {disabled or 'no pass'} disabled")
             raise
 
 
-def _check_runs(simulator, inputs, expected):
-    first = None
+def _round_trip(kernel):
+    names = [*kernel.listing.symbols, *kernel.signature.scalars]
+    emitted = tilelang.emit_tilelang(kernel, **{name: SIZES[name] for name in names})
+    try:
+        return _run_module(emitted.source, emitted.name).listing
+    except Exception as error:
+        error.add_note(emitted.source)
+        raise
+
+
+def _check_runs(simulator, inputs, expected, portable):
+    first, forbidden = None, (*_FORBIDDEN_NOTES, *["portability"] * portable)
     for schedule in SCHEDULES:
         tensors = _copies(inputs)
         options = RunOptions(timing=False, strict_flags=True, schedule=schedule, threads=1)
         for finding in simulator.run(_workspaces(simulator.listing) | tensors, SIZES, options).findings:
-            assert finding.severity != Severity.HAZARD and finding.kind not in _FORBIDDEN_NOTES, (
-                f"{finding.kind}\n{finding}"
-            )
+            assert finding.severity != Severity.HAZARD and finding.kind not in forbidden, f"{finding.kind}\n{finding}"
         first = first or tensors
         for name, actual in tensors.items():
             if "workspace" not in name:  # a pipeline may keep its versions elsewhere

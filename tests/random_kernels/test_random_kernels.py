@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from compiler.errors import CapacityError
 from compiler.pipeline import PIPELINE
 from tests.random_kernels.cube import cube_kernel
-from tests.random_kernels.harness import TARGETS, check_source
+from tests.random_kernels.harness import EMITTED, TARGETS, check_source
 from tests.random_kernels.mixed import mixed_kernel
 from tests.random_kernels.shrink import shrink
 from tests.random_kernels.vector import vector_kernel
@@ -28,8 +28,9 @@ def source_of(family, seed):
     return writer.source()
 
 
-def check_seed(family, seed):
-    check_source(source_of(family, seed), [*TARGETS, ("A2", 1, OPTIONAL_PASSES[seed % len(OPTIONAL_PASSES)])])
+def check_seed(family, seed, only_emitted=False):
+    emitted, disabled = ("A2", 1 + seed % 2, EMITTED), ("A2", 1, OPTIONAL_PASSES[seed % len(OPTIONAL_PASSES)])
+    check_source(source_of(family, seed), [emitted] if only_emitted else [*TARGETS, disabled, emitted])
 
 
 @pytest.mark.parametrize("family", SHARES, ids=lambda family: family.__name__)

@@ -194,3 +194,18 @@ def test_8_bit_arithmetic_among_wider_lanes_keeps_to_its_rows():
             Y[i, j] = T.max(X[i, j], T.max(3, T.cast(i + n, "int8")))
 
     check(main, {})
+
+
+def test_halves_that_scatter_scalars_share_no_cache_line():
+    @T.prim_func
+    def main(n: T.int32, X: T.Tensor((8, 8), "float32"), Y: T.Tensor((8, 2), "float32")):
+        with T.Kernel(1, is_npu=True, threads=2), T.Scope("V"):
+            tile = T.alloc_ub((8, 8), "float32")
+            T.copy(X, tile)
+            for i, j in T.Parallel(4, 1):
+                Y[2 + i, n % 3 + j] = tile[2 * i, j]
+            for i in T.Parallel(8):
+                if tile[i, 1] > 0:
+                    Y[i, 1] = tile[i, 2]
+
+    check(main, AUTO_SYNC)

@@ -57,12 +57,12 @@ class Source:
         from compiler.pipeline import lower_kernel  # slow to import, and a cached kernel never needs it
 
         start = time.perf_counter()
-        lowering = lower_kernel(self.kernel, self.options, observer, self._timed)
+        lowering = lower_kernel(self.kernel, self.options, observer, self.timed)
         listing = lowering.listing
         logger.info("compiled %s for %s in %.2f s", listing.name, listing.platform, time.perf_counter() - start)
         return lowering
 
-    def _timed(self, listing: Listing) -> "Timed | None":
+    def timed(self, listing: Listing) -> "Timed | None":
         from compiler.search import Timed
 
         scalars = [param for param in listing.params if isinstance(param, Scalar)]

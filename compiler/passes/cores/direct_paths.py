@@ -73,7 +73,7 @@ class DirectPaths:
     # What the paths can carry
 
     def _can_route(self, crossing: Crossing) -> bool:
-        if self.context.platform.arch is not Arch.A5:
+        if self.context.platform.arch is not Arch.A5 or self.context.options.portable:
             return False
         if obstacle := self._obstacle(crossing):
             self._explain_detour(crossing, obstacle)

@@ -82,6 +82,7 @@ def _split(launch: Launch, outer: Ranges, context: Context) -> Launch:
     flag = _free_cross_flag(launch, ranges)
     if conflicts and (flag is None or not all(conflict.can_be_ordered for conflict in conflicts)):
         return on_one_core
+    context.halved = True
     writer = _Writer(plan, launch.sub_block, {conflict.writer for conflict in conflicts}, flag)
     return replace(launch, body=_in_halves(tuple(writer.block(launch.body, ())), plan.divided, launch.sub_block))
 

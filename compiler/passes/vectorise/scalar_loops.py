@@ -33,7 +33,8 @@ _WIDEST_ELEMENT = 8
 
 def scalar_loops(axes: Axes, body: Block, ranges: Ranges, loc: Location | None, context: Context) -> Block:
     def guarded(block: Block) -> Block:
-        return rewrite_statements(block, lambda stmt: _guard_gm(stmt, ranges))
+        checked = rewrite_statements(block, lambda stmt: _guard_gm(stmt, ranges))
+        return rewrite_statements(checked, lambda stmt: _by_dma(stmt, body, context)) if context.halved else checked
 
     stores = [
         stmt for stmt in body if axes and isinstance(stmt, Store) and _can_gather(stmt, body, axes[-1][0], ranges)
@@ -55,6 +56,22 @@ def scalar_loops(axes: Axes, body: Block, ranges: Ranges, loc: Location | None, 
         after.append(COPY(src=view(results, [0], [length]), dst=target, loc=store.loc))
     lanes = nest([(lane, length)], substitute(guarded(body), {var: strip * step + lane}), loc)
     return nest([*outer, (strip, ceil_div(extent, step))], (*before, *lanes, *after), loc)
+
+
+def _by_dma(stmt: Stmt, body: Block, context: Context) -> Block:
+    """Any other store to a tensor that the loop does not read leaves by itself, where halves may share its line."""
+    if (
+        not isinstance(stmt, Store)
+        or stmt.buffer.memory is not Memory.GM
+        or len(stmt.indices) != len(stmt.buffer.shape)
+    ):
+        return (stmt,)
+    if any(isinstance(item, Load) and share_bytes(item.buffer, stmt.buffer) for item in walk(body)):
+        return (stmt,)
+    name = context.names.fresh(f"{stmt.buffer.name}_ub")
+    result = Buffer(name, stmt.buffer.dtype, (ONE,), Memory.UB, temporary=True, loc=stmt.loc)
+    target = view(stmt.buffer, stmt.indices, [ONE] * len(stmt.indices))
+    return replace(stmt, buffer=result, indices=(expr(0),)), COPY(src=whole(result), dst=target, loc=stmt.loc)
 
 
 def _can_gather(store: Store, body: Block, var: Var, ranges: Ranges) -> bool:

@@ -1,13 +1,17 @@
 """`tilelang compile`."""
 
+import sys
 from collections.abc import Callable
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+import tilelang
 from compiler.ir.nodes import Kernel
 from tilelang.cli import options, writing
+from tilelang.cli.loading import split_spec
 from tilelang.cli.reporting import reporting
 from tilelang.cli.target import find_target
 from tilelang.engine.driver import write_stages
@@ -18,10 +22,15 @@ from tilelang.supervisor import Supervisor, supervised_by
 _STDOUT = Path("-")
 
 
+class Emit(StrEnum):
+    LISTING = "listing"
+    TILELANG = "tilelang"
+
+
 def compile_command(
     kernel: options.Kernel,
     output: Annotated[
-        Path, typer.Option("-o", "--output", metavar="FILE.aic", show_default=False, help="Write the listing here.")
+        Path, typer.Option("-o", "--output", metavar="FILE", show_default=False, help="Write it here.")
     ] = _STDOUT,
     dump_ir: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write NN-passname.ir after every pass; - prints them.")
@@ -32,6 +41,10 @@ def compile_command(
     explain: Annotated[
         bool, typer.Option("--explain", help="Print each decision at its source line, in place of the listing.")
     ] = False,
+    emit: Annotated[
+        Emit,
+        typer.Option(case_sensitive=False, help="tilelang: plain TileLang-Ascend for a card, in place of the listing."),
+    ] = Emit.LISTING,
     define: options.Defines = None,
     platform: options.Platform = None,
     opt_level: options.OptLevel = None,
@@ -43,26 +56,35 @@ def compile_command(
     with reporting(json) as report:
         values = options.definitions(define)
         if output != _STDOUT:
-            _require_destination(output)
+            _require_destination(output, emit, kernel)
         with supervised_by(Supervisor(options.compile_settings(platform, opt_level, disable_pass, checks))):
-            compiled, _ = find_target(kernel).build(values)
+            target = find_target(kernel)
+            compiled, sizes = target.build(values)
         printed = _dump(compiled, dump_ir, dump_graph) if dump_ir or dump_graph else {}
         sections = [f"# ---- {name} ----\n{text}" for name, text in printed.items()]
         data: dict[str, object] = {"kernel": compiled.name, "platform": compiled.platform.name}
-        data["listing"] = compiled.kernel_source
+        text = data["listing"] = compiled.kernel_source
+        if emit is Emit.TILELANG:
+            emitted = tilelang.emit_tilelang(compiled, target.name, **sizes)
+            text, data = emitted.source, data | emitted.to_dict()
+            print(emitted.report(), file=sys.stderr)
         if explain:
             explanation = compiled.explain()
             sections.append("# ---- decisions ----\n" * bool(sections) + str(explanation))
             data["decisions"] = explanation.to_list()
         if output != _STDOUT:
-            writing.replace_files({output: compiled.kernel_source.encode()})
+            writing.replace_files({output: text.encode()})
         elif not explain:
-            sections.append("# ---- listing ----\n" * bool(sections) + compiled.kernel_source)
+            sections.append(f"# ---- {emit} ----\n" * bool(sections) + text)
         report.finish("\n".join(sections).removesuffix("\n"), data | ({"dumps": printed} if printed else {}))
 
 
-def _require_destination(output: Path) -> None:
-    if output.suffix.lower() == ".py":
+def _require_destination(output: Path, emit: Emit, kernel: str) -> None:
+    if output.resolve() == Path(split_spec(kernel)[0]).resolve():
+        raise ArgumentError(f"-o {output} would replace the kernel's own file")
+    if emit is Emit.TILELANG and output.suffix.lower() == ".aic":
+        raise ArgumentError(f"-o {output} would put Python in a listing; give a name that ends in .py")
+    if emit is Emit.LISTING and output.suffix.lower() == ".py":
         raise ArgumentError(f"-o {output} would put a listing in a Python file; a listing's name ends in .aic")
     writing.require_writable(output)
 

@@ -1,0 +1,78 @@
+"""The pipeline for TileLang-Ascend's text. Each attempt is read back, so choices are ranked by what is written."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from compiler.errors import CapacityError
+from compiler.ir.nodes import Kernel, Threads
+from compiler.ir.traverse import find
+from compiler.options import Choices, Context, Options
+from compiler.pipeline import PIPELINE, Pass, attempt, new_context
+from compiler.portable import plain
+from compiler.portable.omissions import HINTS, unsayable, without_hints
+from compiler.portable.operations import PORTABLE
+from compiler.portable.program import Program, write_program
+from compiler.search import Estimate, Lowering, best_lowering
+from isa_spec.listing import Listing
+from isa_spec.machine import Arch, Memory
+
+_KEPT_BY_A_CARD = 256
+_LAST_PASS = "sync"
+_ROOM_FOR_SCRATCH = (0, 8 << 10, 24 << 10)
+"""Bytes of UB to leave free. The reductions of TileLang-Ascend take scratch that no program declares."""
+
+
+def lower_portably(
+    kernel: Kernel, options: Options, name: str, read_back: Callable[[Program], Listing], estimate: Estimate
+) -> tuple[Program, Listing]:
+    for region in find(kernel.body, Threads):
+        raise unsayable("thread-level code", region.loc)
+    programs: dict[int, tuple[Program, Listing]] = {}
+
+    def written(options: Options, choices: Choices) -> Lowering:
+        for room in _ROOM_FOR_SCRATCH:
+            context = new_context(kernel, _with_less_memory(options, room), choices)
+            program = write_program(_lowered(kernel, context), context, name)
+            try:
+                listing = read_back(program)
+            except CapacityError:
+                if room == _ROOM_FOR_SCRATCH[-1]:
+                    raise
+            else:
+                break
+        lowering = Lowering(listing, choices, (("frontend", kernel),), tuple(context.questions), ())
+        programs[id(listing.functions)] = program, listing
+        return lowering
+
+    best = best_lowering(replace(options, portable=True), written, estimate)
+    return programs[id(best.listing.functions)]
+
+
+def _with_less_memory(options: Options, room: int) -> Options:
+    platform = options.platform
+    capacity = dict(platform.capacity)
+    capacity[Memory.UB] -= max(room, _KEPT_BY_A_CARD * (platform.arch is Arch.A2))
+    capacity[Memory.L1] -= _KEPT_BY_A_CARD
+    return replace(options, platform=replace(platform, capacity=capacity))
+
+
+def _lowered(kernel: Kernel, context: Context) -> Kernel:
+    context.lowerings = PORTABLE
+    for step in PIPELINE:
+        kernel = step.run(without_hints(kernel) if step.name == "select" else kernel, context)
+        if step.name == "select":
+            kernel = plain.run(kernel, context)
+        if step.name == _LAST_PASS:
+            break
+    return kernel
+
+
+def without_each_hint(kernel: Kernel, options: Options, lowering: Lowering) -> Iterable[tuple[str, Listing]]:
+    """Each hint that `lowering` uses, and the listing that differs from it in that alone."""
+    names = [name for name, _ in lowering.stages]
+    used = lowering.stages[names.index("select") - 1][1]
+    at = [step.name for step in PIPELINE].index("select")
+    for hint, argument in HINTS.items():
+        if without_hints(used, [argument]) != used:
+            strip = Pass("omit", lambda kernel, _, argument=argument: without_hints(kernel, [argument]), hint)  # type: ignore[misc]
+            yield hint, attempt(kernel, options, lowering.choices, [], (*PIPELINE[:at], strip, *PIPELINE[at:])).listing
