@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
+from itertools import takewhile
 
 import networkx as nx
 
@@ -171,12 +172,15 @@ class Dependences:
             return 1 if self._meet_in_memory(source, sink) else None
         if not source.region.hull(self.ranges).meets(sink.region.hull(self.ranges), self.ranges):
             return None
-        first = self.block[0]
-        if isinstance(first, Rotate) and first.slot == source.buffer.slot:
-            return first.versions
+        for first in takewhile(lambda stmt: isinstance(stmt, Rotate), self.block):
+            if isinstance(first, Rotate) and first.slot == source.buffer.slot:
+                return first.versions
         loop = self.owner
         if isinstance(loop, If) and loop.then and loop.orelse and source.pipe is sink.pipe:
             return None  # the block around it settles all of a two-sided branch's conflicts, and knows the versions
+        if isinstance(loop, If) and source.buffer.slot and source.pipe is sink.pipe:
+            self._deferred_ids.update((id(source), id(sink)))  # the block around it knows when the slot changes
+            return None
         if not isinstance(loop, For):
             return 1
         in_gm = source.buffer.memory is Memory.GM

@@ -10,7 +10,9 @@ from compiler.lowering.fractals import block_elements, corner, fractal_address, 
 from compiler.lowering.transfer import Matrix, Transfer, stepped
 from isa_spec.machine import BLOCK, FRACTAL, FRACTAL_ROWS, Memory
 
-_ND2NZ_ROWS, _ND2NZ_PITCH, _FIXPIPE_ROWS, _FIXPIPE_COLS, _LOAD_FRACTALS = 16384, 65535, 8192, 4080, 255
+_ND2NZ_ROWS, _FIXPIPE_ROWS, _FIXPIPE_COLS, _LOAD_FRACTALS = 16384, 8192, 4080, 255
+ND2NZ_PITCH = 65535
+"""Rows that lie more elements apart need an instruction each."""
 
 
 def _row_runs(b: Builder, transfer: Transfer, most_rows: int, most_pitch: int) -> Iterator[tuple[Matrix, Expr]]:
@@ -59,8 +61,8 @@ def _load_rows(b: Builder, op: Op, transfer: Transfer, zeroes: bool) -> None:
     buffer = transfer.tile.buffer
     if zeroes:
         _zero(b, transfer.tile)
-    for matrix, height in _row_runs(b, transfer, _ND2NZ_ROWS, _ND2NZ_PITCH):
-        for col, cols in b.chunks(matrix.cols, _ND2NZ_PITCH // BLOCK * BLOCK):
+    for matrix, height in _row_runs(b, transfer, _ND2NZ_ROWS, ND2NZ_PITCH):
+        for col, cols in b.chunks(matrix.cols, ND2NZ_PITCH // BLOCK * BLOCK):
             dst = fractal_address(b, buffer, with_corner(matrix.origin, 0, col))
             pitch = ZERO if height == ONE else matrix.rows.gm_stride
             src = transfer.gm_address(matrix.gm_offset + col)
@@ -109,6 +111,8 @@ def store_l0c(b: Builder, op: Op) -> None:
     row_steps = [(axis.tile_axis, axis.tile_step) for axis in transfer.axes[:-1]]
     if "unit_flag" in op.args and row_steps not in ([], [(len(buffer.shape) - 2, 1)]):
         raise b.error(f"a copy with the unit flag must move one matrix of {buffer.name} to one matrix in GM")
+    rows = matrix_extents(op["src"])[0]
+    stride = ceil_div(rows, FRACTAL_ROWS) * FRACTAL_ROWS if op.flag("packed") else expr(buffer.matrix[0])
     for matrix, height in _row_runs(b, transfer, _FIXPIPE_ROWS, 1 << 62):
         for col, cols in b.chunks(matrix.cols, _FIXPIPE_COLS):
             b.instr(
@@ -117,7 +121,7 @@ def store_l0c(b: Builder, op: Op) -> None:
                 fractal_address(b, buffer, with_corner(matrix.origin, 0, col)),
                 m=height,
                 n=cols,
-                src_stride=buffer.matrix[0],
+                src_stride=stride,
                 dst_pitch=matrix.rows.gm_stride,
                 relu=int(op.flag("relu")),
                 unit_flag=op.args.get("unit_flag", ZERO),
@@ -131,16 +135,17 @@ def load_l0(b: Builder, op: Op) -> None:
     if any(extent != ONE for extent in dst.extents[:-2]):
         raise b.error(f"a copy into {dst.buffer.name} fills one matrix; index its leading axes")
     into_b = dst.buffer.memory is Memory.L0B
-    x, k = swapped_if(into_b, *_within_source(b, op))
-    stored_x, stored_k = swapped_if(into_b, *dst.buffer.matrix)
+    x, k = swapped_if(into_b, *(matrix_extents(dst) if op.flag("packed") else _within_source(b, op)))
     c0 = block_elements(dst.buffer)
-    steps = (stored_k // c0, 1) if dst.buffer.layout is Layout.ZZ else (1, stored_x // FRACTAL_ROWS)
+    x_count, k_count = ceil_div(x, FRACTAL_ROWS), ceil_div(k, c0)
+    stored_x, stored_k = swapped_if(into_b, *dst.buffer.matrix)
+    stored = (x_count, k_count) if op.flag("packed") else (expr(stored_x // FRACTAL_ROWS), expr(stored_k // c0))
+    steps = (stored[1], ONE) if dst.buffer.layout is Layout.ZZ else (ONE, stored[0])
     load = _FractalLoad(b, fractal_address(b, dst.buffer, dst.origin, True), fractal_address(b, src.buffer, src.origin))
     column = src.buffer.matrix[0] // FRACTAL_ROWS
-    x_count, k_count = ceil_div(x, FRACTAL_ROWS), ceil_div(k, c0)
     if op.flag("transpose") != into_b:
         load.transposed(x, k, column, *steps)
-    elif op.flag("whole_tile") and constant(k_count) == steps[0]:
+    elif op.flag("whole_tile") and k_count == steps[0]:
         b.instr(
             "load3d", load.dst, load.src, fractal_rows=x_count, fractal_cols=k_count, col_stride=src.buffer.matrix[0]
         )
@@ -159,7 +164,7 @@ def _within_source(b: Builder, op: Op) -> tuple[Expr, Expr]:
     return swapped_if(transposed, rows, cols)
 
 
-Run = tuple[Expr, int, int]
+Run = tuple[Expr, int, Expr]
 """A count, and the steps in fractals through the source and the destination."""
 
 
@@ -167,16 +172,16 @@ class _FractalLoad:
     def __init__(self, b: Builder, dst: Address, src: Address) -> None:
         self.b, self.dst, self.src = b, dst, src
 
-    def grid(self, name: str, one: Run, other: Run, src: Expr = ZERO, dst: Expr = ZERO, **fields: int) -> None:
+    def grid(self, name: str, one: Run, other: Run, src: Expr = ZERO, dst: Expr = ZERO, **fields: Expr | int) -> None:
         """One instruction for each step along the shorter run, or a single one if the runs continue each other."""
         b = self.b
         for inner, outer in ((one, other), (other, one)):
             count = constant(inner[0])
-            if count and outer[1:] == (count * inner[1], count * inner[2]):
-                one, other = (inner[0] * outer[0], *inner[1:]), (ONE, 1, 1)
+            if count and outer[1:] == (count * inner[1], inner[2] * count):
+                one, other = (inner[0] * outer[0], *inner[1:]), (ONE, 1, ONE)
                 break
         outer, inner = sorted((one, other), key=lambda run: b.greatest(run[0]))
-        for line, _ in b.chunks(outer[0], 1, unroll=8):
+        for line in self._lines(outer[0]):
             for start, length in b.chunks(inner[0], _LOAD_FRACTALS):
                 addresses = (
                     Address(base.buffer, base.offset + (first + line * outer[side] + start * inner[side]) * FRACTAL)
@@ -187,12 +192,20 @@ class _FractalLoad:
                 else:
                     b.instr(name, *addresses, squares=length, src_stride=inner[1], dst_stride=inner[2], **fields)
 
-    def transposed(self, x: Expr, k: Expr, column: int, x_step: int, k_step: int) -> None:
+    def _lines(self, count: Expr) -> Iterator[Expr]:
+        if constant(count) is None:
+            with self.b.loop(count, "line") as line:
+                yield line
+        else:
+            yield from (line for line, _ in self.b.chunks(count, 1, unroll=8))
+
+    def transposed(self, x: Expr, k: Expr, column: int, x_step: Expr, k_step: Expr) -> None:
         """From a source stored (k, x), by squares. An 8- or 32-bit square is two fractals on each side."""
         dtype = self.src.buffer.dtype
         name = f"load2d_transpose.{dtype.raw}"
         if dtype.size == 2:
             return self.grid(name, (ceil_div(x, 16), column, x_step), (ceil_div(k, 16), 1, k_step))
+        pairs: dict[str, Expr | int]
         if dtype.size == 1:  # the source's pair runs along k, and the destination's along x
             half, x_steps, k_steps, pairs = 16, (column, 2 * x_step), (2, k_step), {"src_pair": 1, "dst_pair": x_step}
         else:

@@ -22,7 +22,7 @@ def lower_mma(b: Builder, op: Op) -> None:
 
     def packed(extent: Expr, step: int, stored: int, unit: int) -> bool:
         known = constant(extent)
-        return known is not None and known <= step and round_up(known, unit) == stored
+        return op.flag("packed") or (known is not None and known <= step and round_up(known, unit) == stored)
 
     mode = op.args.get("unit_flag", ZERO)
     waiting = b.minimum(mode, WAIT)  # only the last band of k may flip the bits
@@ -37,7 +37,7 @@ def lower_mma(b: Builder, op: Op) -> None:
         if rows == ONE or constant(rows) is None:  # one row would select the matrix-vector mode
             last = corner(result.origin)[0] + m == (ONE, *result.buffer.shape)[-2]
             message = f"a multiply into {result.buffer.name} needs two rows or more, unless they are its last"
-            if not last:
+            if not last and not op.flag("packed"):
                 b.require(b.compare("ne", rows, 1), "out_of_bounds", message)
             rows = b.minimum(rows * 2, b.maximum(rows, 2))
         for col, cols in b.chunks(n, n_step):

@@ -39,6 +39,7 @@ def COPY(core: CoreState, op: Op) -> None:
     atomic: "add", to add into GM.
     l2_bypass: to or from GM, allocate nothing in L2. It changes no value.
     unit_flag: from L0C, the mode of the fixpipe's unit flag, an integer expression. It only orders.
+    packed: to L0A or L0B, or from L0C: see `mma`.
     whole_tile: from L1 to L0A, use the one instruction that reorders a whole tile. It changes no value.
     receiver: from L0C to UB on the cube core, who gets it: "v0", "v1", or each half of the "rows" or "cols".
     """

@@ -37,6 +37,8 @@ def MMA(core: CoreState, op: Op) -> None:
     """L0A (M, K) times L0B (K, N) into L0C (M, N), with `init` as for `gemm`.
 
     bias: a row of BT, which `init` puts in every row of c in place of zeros.
+    packed: each view lies at the start of its buffer as if that had just its extents, which may be run-time values.
+        The copies that fill and empty those views must say so too. It changes no value.
     unit_flag: the mode of the mmad's unit flag, an integer expression. It only orders.
     """
     _multiply(core, op)

@@ -29,7 +29,7 @@ _DEEPEST_STEP = 128
 def run(kernel: Kernel, context: Context) -> Kernel:
     def visit(block: Block, launch: Launch, overlapped: bool) -> Iterator[Stmt]:
         for stmt in block:
-            if isinstance(stmt, Op) and stmt.operation in (GEMM, MMA):
+            if isinstance(stmt, Op) and stmt.operation in (GEMM, MMA) and not stmt.flag("packed"):
                 yield from _restart(stmt)
             if isinstance(stmt, Op) and stmt.operation is GEMM:
                 yield from _expand(stmt, stmt.flag("fenced") and not overlapped, context)

@@ -16,7 +16,7 @@ def with_and_without(name, make, *inputs):
 
 
 def dense_layer(m=512, n=512, k=512):
-    inputs = whole_numbers((m, k), "float16"), whole_numbers((k, n), "float16", 1), random(n, "float32")
+    inputs = whole_numbers((m, k), "float16"), whole_numbers((k, n), "float16", 1), whole_numbers(n, "float32", 2)
     return (lambda options: build(dense(m, n, k, "float16"), **options)), *inputs
 
 
@@ -98,7 +98,7 @@ def test_schedule_issues_a_load_before_unrelated_work():
             a, b = T.alloc_ub(8192, "float32"), T.alloc_ub(8192, "float32")
             T.copy(A[0, :], a)
             for _ in range(60):  # more than the vector queue holds
-                T.tile.mul(a, a, -1)
+                T.tile.mul(a[:64], a[:64], -1)
             T.copy(A[1, :], b)
             T.tile.add(a, a, b)
             T.copy(a, C)

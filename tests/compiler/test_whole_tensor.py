@@ -43,7 +43,7 @@ class TestEverySize:
 
     def test_gemm_with_epilogue(self, shape, dtype):
         (m, n), k = shape, shape[0]
-        a, b, bias = whole_numbers((m, k), dtype), whole_numbers((k, n), dtype, 1), random(n, "float32")
+        a, b, bias = whole_numbers((m, k), dtype), whole_numbers((k, n), dtype, 1), whole_numbers(n, "float32", 2) / 8
         expected = np.maximum(product(a, b).astype(np.float32) + bias, 0).astype(dtype)
         np.testing.assert_array_equal(build(dense(m, n, k, dtype))(a, b, bias), expected)
 

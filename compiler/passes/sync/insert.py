@@ -17,10 +17,10 @@ from dataclasses import dataclass, replace
 
 from compiler.analysis.dependence import Dependence, Dependences
 from compiler.analysis.ranges import inside, kernel_ranges
-from compiler.ir.arithmetic import Ranges, bounds, ceil_div
-from compiler.ir.build import expr, instr
-from compiler.ir.nodes import Address, Block, Buffer, Expr, Instr, Kernel, Launch, Op, Rotate, Scope, Stmt, Var
-from compiler.ir.traverse import map_launches, rewrite_statements, statements, with_blocks
+from compiler.ir.arithmetic import Ranges, ceil_div, compare
+from compiler.ir.build import FALSE, TRUE, expr, instr
+from compiler.ir.nodes import Block, Buffer, Expr, If, Instr, Kernel, Launch, Op, Rotate, Scope, Stmt, Var
+from compiler.ir.traverse import buffers_in, map_launches, rewrite_statements, statements, with_blocks
 from compiler.operations.sync import FENCE
 from compiler.options import Context
 from compiler.passes.sync.author_ids import AuthorIds, Pair, is_authors_flag
@@ -63,6 +63,7 @@ class _Event:
 class _Stream:
     def __init__(self, launch: Launch, scope: Scope, ranges: Ranges, context: Context) -> None:
         self.launch, self.scope, self.core, self.context = launch, scope, scope.core, context
+        self.ranges = ranges
         self.graph = Dependences(scope.body, ranges)
         self.author = AuthorIds(scope.body, scope.core, ranges, context)
         self.small_accumulators = _small_accumulators(scope.body, ranges)
@@ -106,6 +107,8 @@ class _Stream:
             return False  # it is complete, or in the cache, before anything later issues
         if source.pipe is sink.pipe is Pipe.M:
             return bool({source.buffer, sink.buffer} & self.small_accumulators)
+        if source.pipe is sink.pipe is Pipe.MTE1 and source.buffer == sink.buffer and source.buffer.temporary:
+            return False  # the pieces of one load lie apart, and a multiply comes between one load and the next
         if source.unit_flagged and sink.unit_flagged:
             return False
         if self.launch.auto_sync or Pipe.S in (source.pipe, sink.pipe) or source.pipe is sink.pipe is Pipe.V:
@@ -187,6 +190,9 @@ class _Stream:
     def _statement(self, stmt: Stmt, inner: list[Dependences]) -> Iterator[Stmt]:
         if isinstance(stmt, Op) and is_authors_flag(stmt):
             yield from self.author.lower(stmt)
+        elif (small := _is_small_multiply(stmt, self.ranges)) not in (TRUE, FALSE):
+            barrier = If(small, (instr(f"barrier.{Pipe.M}", loc=stmt.loc),), loc=stmt.loc)
+            yield from (barrier, stmt, barrier)
         elif not (isinstance(stmt, Op) and stmt.operation is FENCE):
             yield with_blocks(stmt, (tuple(self._write(part)) for part in inner))
 
@@ -223,13 +229,16 @@ def _height(graph: Dependences) -> int:
     return 1 + max((_height(part) for parts in graph.inner for part in parts), default=0)
 
 
+def _is_small_multiply(stmt: Stmt, ranges: Ranges) -> Expr:
+    if not (isinstance(stmt, Instr) and stmt.opcode.pipe is Pipe.M):
+        return FALSE
+    operands = dict(zip((operand.name for operand in stmt.opcode.operands), stmt.operands, strict=True))
+    m, n = operands["m"], operands["n"]
+    assert isinstance(m, Expr) and isinstance(n, Expr)
+    return compare("lt", ceil_div(m, FRACTAL_ROWS) * ceil_div(n, FRACTAL_ROWS), _SELF_ORDERING_FRACTALS, ranges)
+
+
 def _small_accumulators(stream: Block, ranges: Ranges) -> set[Buffer]:
-    found = set()
-    for stmt in statements(stream):
-        if isinstance(stmt, Instr) and stmt.opcode.pipe is Pipe.M:
-            operands = dict(zip((operand.name for operand in stmt.opcode.operands), stmt.operands, strict=True))
-            accumulator, m, n = operands["c"], operands["m"], operands["n"]
-            assert isinstance(accumulator, Address) and isinstance(m, Expr) and isinstance(n, Expr)
-            if bounds(ceil_div(m, FRACTAL_ROWS) * ceil_div(n, FRACTAL_ROWS), ranges)[0] < _SELF_ORDERING_FRACTALS:
-                found.add(accumulator.buffer.storage)
-    return found
+    """Those of multiplies that are always small. One that is small only at times gets its barriers then."""
+    small = (stmt for stmt in statements(stream) if _is_small_multiply(stmt, ranges) == TRUE)
+    return {buffer.storage for stmt in small for buffer in buffers_in(stmt) if buffer.memory is Memory.L0C}

@@ -11,9 +11,10 @@ from compiler.ir.traverse import blocks_of, buffers_in, statements
 from compiler.operations.sync import FENCE, SET_FLAG, WAIT_FLAG
 from compiler.passes.sync.order import Link, Order, Tick, at
 from isa_spec.listing import Location
-from isa_spec.machine import PIPES, Core, Pipe, has_flag
+from isa_spec.machine import EVENT_IDS, PIPES, Core, Pipe, has_flag
 
 _MOST_EXTRA_IDS = 2  # beyond its distance; past that, a flag in the other direction is cheaper
+_DEEPEST = EVENT_IDS // 2
 
 
 @dataclass
@@ -142,7 +143,10 @@ def _make_reuse_safe(plan: Plan) -> None:
     if not plan.order.cyclic:
         return
     for link in sorted(plan.flags, key=lambda link: (-link.distance, link.set_at - link.wait_at)):
-        if plan.order.executions_until_reuse(link) > link.distance + _MOST_EXTRA_IDS + 1:
+        # A buffer with many versions takes as many ids in one direction, and would lose them to a shorter flag.
+        back = (other.distance for other in plan.flags if (other.src, other.dst) == (link.dst, link.src))
+        most = max([link.distance + _MOST_EXTRA_IDS + 1, *(distance for distance in back if distance <= _DEEPEST)])
+        if plan.order.executions_until_reuse(link) > most:
             carried = int(link.wait_at > link.set_at)
             if link.src is Pipe.S:
                 time = link.set_at - link.set_at % len(Tick)

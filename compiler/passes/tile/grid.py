@@ -111,7 +111,7 @@ class Tiler:
             key = access.buffer, access.indices
             if key not in tiles and (placed := self._tile_for(access, loop, sizes)):
                 tiles[key] = placed
-                if isinstance(access, Load) or key not in certain:
+                if Load(*key) in find(loop.body, Load) or key not in certain:
                     gm = placed[0]
                     pad = const(0, gm.buffer.dtype) if gm.buffer in overrun else None
                     loads.append(COPY(src=gm, dst=placed[1], pad=pad, loc=loop.loc))

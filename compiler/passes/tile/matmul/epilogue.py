@@ -1,0 +1,198 @@
+"""What becomes of a tile of products: the part that the fixpipe can do, or the loop that the vector cores run."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+
+from compiler.analysis.ranges import inside
+from compiler.analysis.regions import share_bytes
+from compiler.ir.arithmetic import compare
+from compiler.ir.build import FALSE, ONE, TRUE, ZERO, call, cast, const, expr, view, whole
+from compiler.ir.nodes import Assign, Block, Buffer, Call, Const, Expr, For, Load, Op, Parallel, Stmt, Store, View
+from compiler.ir.traverse import find, is_pure, rewrite, rewrite_statements, substitute, uses
+from compiler.operations.copy import COPY
+from compiler.operations.record import with_arguments
+from compiler.passes.fuse import forward_stores, identity_indices
+from compiler.passes.tile.grid import Tiler, bytes_per_lane, even_tile
+from compiler.passes.tile.matmul.dealing import on_vector_cores
+from compiler.passes.tile.matmul.problem import Result, Rows, size_of
+from isa_spec.dtypes import DType
+from isa_spec.formula import ceil_div
+from isa_spec.instructions import OPCODES
+from isa_spec.instructions.cube import accumulator_of
+from isa_spec.machine import Memory
+from isa_spec.platform import VECTOR_CORES_PER_CUBE
+
+_ROW_UNIT = 64  # lanes: a whole repeat of sums, and whole sectors of 16-bit results
+_LEAST_STRIP_LANES = 4096
+_SLOW_FUNCTIONS = {"exp": 2, "div": 2, "log": 2, "sqrt": 2, "sigmoid": 7, "tanh": 20, "erf": 30, "sin": 25, "cos": 25}
+"""Roughly, in repeats of an add. It only ranks plans."""
+
+
+@dataclass(frozen=True)
+class Folded:
+    """`out = max(products + bias, 0)`, either step being optional."""
+
+    out: View
+    bias: View | None
+    relu: bool
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    loop: Parallel
+    """Over the whole result. It reads each sum of products as `product`."""
+    product: Load
+    folded: Folded | None
+    obstacle: str
+    """Why it is not folded."""
+
+    @property
+    def handed_over(self) -> DType:
+        """The narrowest type in which the vector cores can take the products and still get the same values."""
+        unchanged = self.folded and not self.folded.bias
+        return self.folded.out.buffer.dtype if self.folded and unchanged else self.product.dtype
+
+    def reading(self, value: Expr) -> Parallel:
+        """The loop, with `value` for each sum of products. One that is handed over narrow is already final."""
+        if self.folded and value.type is not self.product.dtype:
+            store = find(self.loop.body, Store)[-1]
+            return replace(self.loop, body=(replace(store, value=value),))
+        return replace(self.loop, body=rewrite(self.loop.body, lambda node: value if node == self.product else node))
+
+    def summary(self, fallback: View) -> Result:
+        stores = [store for store in find(self.loop.body, Store) if len(store.buffer.shape) > 1]
+        out = self.folded.out if self.folded else whole(stores[-1].buffer) if stores else fallback
+        calls = [each for each in find(self.loop.body, Call) if each.dtype.is_float]
+        repeats = sum(_SLOW_FUNCTIONS.get(each.function, 1) for each in calls)
+        others = bytes_per_lane(self.loop) - self.product.dtype.size - out.buffer.dtype.size
+        has_bias = bool(self.folded and self.folded.bias)
+        return Result(Rows.of(out), bool(self.folded), has_bias, self.handed_over.size, max(repeats, 1), max(others, 0))
+
+
+def epilogue_of(gemm: Op, after: Parallel | None, tiler: Tiler) -> Epilogue:
+    c, accumulator = gemm["c"], accumulator_of(gemm["a"].buffer.dtype)
+    loop = after or Parallel(tuple(tiler.var("i") for _ in c.extents), c.extents, (), loc=gemm.loc)
+    own = tuple(start + index for start, index in zip(c.origin, identity_indices(loop), strict=True))
+    product = Load(tiler.buffer("products", accumulator, c.extents, Memory.GM), loop.vars)
+    value: Expr = product
+    init = gemm.args.get("init", FALSE)
+    if init != TRUE:
+        value = call("select", init, value, call("add", cast(Load(c.buffer, own), accumulator), value))
+    loop = replace(loop, body=(Store(c.buffer, own, cast(value, c.buffer.dtype), loc=gemm.loc), *loop.body))
+    written = {store.buffer for store in find(loop.body, Store) if not store.buffer.alias_of}
+    loop = forward_stores(loop, written - tiler.needed, tiler.context.names)
+    folded = "it adds to the old result" if init != TRUE else _fold(loop, product, tiler)
+    return Epilogue(loop, product, *((None, folded) if isinstance(folded, str) else (folded, "")))
+
+
+def _fold(loop: Parallel, product: Load, tiler: Tiler) -> Folded | str:
+    *bindings, store = loop.body
+    if not isinstance(store, Store) or not all(isinstance(s, Assign) and not s.var.mutable for s in bindings):
+        return "it does more than store one result"
+    for binding in reversed(bindings):
+        assert isinstance(binding, Assign)
+        store = substitute(store, {binding.var: binding.value})
+    out = _swept(store, loop)
+    if out is None:
+        return "its result is not stored in the order of the product"
+    arch, final = tiler.context.platform.arch, store.buffer.dtype
+    if not OPCODES["fixpipe"].supports(arch, product.dtype, final):
+        return f"the fixpipe cannot make {final.long_name} from {product.dtype.long_name}"
+    value, relu, bias = store.value, False, None
+    while isinstance(value, Call) and value.dtype in (final, product.dtype):
+        others = [arg for arg in value.args if not (isinstance(arg, Const) and arg == const(0, arg.dtype))]
+        if value.function == "cast" and (value.args[0].type, value.dtype) == (product.dtype, final):
+            value = value.args[0]
+        elif value.function == "max" and len(others) == 1:
+            value, relu = others[0], True  # rounding keeps the sign, so it may come before or after
+        else:
+            break
+    if isinstance(value, Call) and value.function == "add" and value.dtype is product.dtype and product in value.args:
+        bias = _bias(value.args[1 - value.args.index(product)], loop, store, tiler)
+        value = product if bias else value
+    if value == product:
+        return Folded(out, bias, relu)
+    if isinstance(value, Call) and value.function == "mul":
+        return "the fixpipe keeps only 10 bits of a scale's mantissa, which would change values"
+    return "the fixpipe does only a bias for each column, a ReLU and one rounding"
+
+
+def _swept(store: Store, loop: Parallel) -> View | None:
+    """The box that a store fills, if its indices are the loop's in their order, and it stays inside the tensor."""
+    if len(store.indices) != len(loop.vars):
+        return None
+    origin = [index - own for index, own in zip(store.indices, identity_indices(loop), strict=True)]
+    if any(uses(start, loop.vars) or not is_pure(start) for start in origin):
+        return None
+    return view(store.buffer, origin, loop.extents)
+
+
+def _bias(term: Expr, loop: Parallel, store: Store, tiler: Tiler) -> View | None:
+    load = term.args[0] if isinstance(term, Call) and term.function == "cast" else term
+    if (
+        not isinstance(load, Load)
+        or share_bytes(load.buffer, store.buffer)
+        or load.dtype.is_float != term.type.is_float
+    ):
+        return None
+    *lead, column = load.indices
+    whole_row = column == identity_indices(loop)[-1] and compare("le", loop.extents[-1], load.buffer.shape[-1]) == TRUE
+    if not whole_row or any(index != ZERO for index in lead) or len(load.indices) != len(load.buffer.shape):
+        return None
+    if not OPCODES["load_bias"].supports(tiler.context.platform.arch, load.dtype):
+        return None
+    return view(load.buffer, [0] * len(load.indices), [*(1 for _ in lead), loop.extents[-1]])
+
+
+def _vector_tile(loop: Parallel, starts: list[Expr], sizes: tuple[int, int], tiler: Tiler) -> Block:
+    """Its loads may spoil the rest of each row, or a ragged one would have to be staged."""
+
+    def widened(stmt: Stmt) -> Iterator[Stmt]:
+        if isinstance(stmt, Op) and stmt.operation is COPY and "pad" not in stmt.args:
+            tile = stmt["dst"]
+            if tile.buffer.memory is Memory.UB and stmt["src"].extents[-1] == tile.extents[-1] != ONE:
+                stmt = with_arguments(stmt, dst=replace(tile, extents=(*tile.extents[:-1], tile.buffer.shape[-1])))
+        yield stmt
+
+    return rewrite_statements(tiler.vector_tile(loop, starts, sizes), widened)
+
+
+def finish_tile(epilogue: Epilogue, workspace: Buffer, corner: list[Expr], room: float, tiler: Tiler) -> Stmt:
+    """Each vector core takes half the rows of a tile of products, in strips, and makes the results from them.
+
+    `room` is the share of UB that it may use.
+    """
+    _, tile_m, tile_n = workspace.dims
+    row, column = epilogue.loop.vars[-2:]
+    loop = epilogue.reading(Load(workspace, (tiler.block, row - corner[-2], column - corner[-1])))
+    half = tile_m // VECTOR_CORES_PER_CUBE
+    # Several strips overlap their own loads, work and stores, which shows on the last tile.
+    lanes = min(int(tiler.most_lanes(bytes_per_lane(loop)) * room), max(half * tile_n // 4, _LEAST_STRIP_LANES))
+    rows = max(size for size in range(1, half + 1) if half % size == 0 and (size == 1 or size * tile_n <= lanes))
+    strips = For(tiler.var("strip"), ZERO, expr(half // rows), (), stages=2, independent=True, loc=loop.loc)
+    outer, tiler.ranges = tiler.ranges, inside(strips, tiler.ranges)
+    first_row = corner[-2] + tiler.sub_block * half + strips.var * rows
+    body = _vector_tile(loop, [*corner[:-2], first_row, corner[-1]], (rows, tile_n), tiler)
+    tiler.ranges = outer
+    return replace(strips, body=body)
+
+
+def finish_sums(epilogue: Epilogue, partials: Buffer, blocks: int, tiler: Tiler) -> Stmt:
+    """All the vector cores share out the result, add up its parts in the order of K, and finish it."""
+    parts = [Load(partials, (expr(part), *identity_indices(epilogue.loop))) for part in range(partials.dims[0])]
+    loop = epilogue.reading(
+        reduce(lambda total, part: call("add", total, part), parts[1:], cast(parts[0], partials.dtype))
+    )
+    *batch, m, n = (size_of(extent) for extent in loop.extents)
+    share = ceil_div(math.prod(batch) * m * n, blocks * VECTOR_CORES_PER_CUBE)
+    lanes = min(tiler.most_lanes(bytes_per_lane(loop)), max(share, _ROW_UNIT))
+    columns = even_tile(n, lanes, _ROW_UNIT if lanes >= _ROW_UNIT else lanes)
+    rows = even_tile(m, max(ceil_div(lanes, columns) if lanes == share else lanes // columns, 1), 1)
+    counts = [*loop.extents[:-2], expr(ceil_div(m, rows)), expr(ceil_div(n, columns))]
+
+    def task(point: list[Expr]) -> Block:
+        return _vector_tile(loop, [*point[:-2], point[-2] * rows, point[-1] * columns], (rows, columns), tiler)
+
+    return on_vector_cores(counts, blocks, 2, task, tiler)
