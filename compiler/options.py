@@ -28,6 +28,12 @@ class Options:
     portable: bool = False
     """The result is to be written as TileLang-Ascend, so no pass may choose what that has no words for."""
 
+    def identity(self) -> tuple[object, ...]:
+        """Equal in any process for equal options."""
+        chip = self.platform.name, self.platform.source, self.platform.digest
+        only = None if self.only is None else sorted(self.only)
+        return chip, self.opt_level, sorted(self.disabled), sorted(self.choices), only, self.portable
+
 
 @dataclass(frozen=True)
 class Choices:

@@ -90,10 +90,7 @@ def _folder() -> Path:
 
 
 def _entry_name(kernel: Kernel, options: Options) -> str:
-    platform = options.platform
-    settings = (platform.name, platform.source, platform.digest, options.opt_level, sorted(options.disabled))
-    choices = sorted(options.choices), options.only and sorted(options.only)
-    identity = repr((_compiler_digest(), settings, choices, format_kernel(kernel)))
+    identity = repr((_compiler_digest(), options.identity(), format_kernel(kernel)))
     return f"{hashlib.sha256(identity.encode()).hexdigest()}.listing"
 
 

@@ -23,10 +23,12 @@ class Supervisor:
     """Fields of `RunOptions` that every new kernel starts with."""
     defers_compiling: bool = field(default=False, kw_only=True)
     """A new kernel is compiled only when its listing is first needed."""
+    uses_winners: bool = field(default=True, kw_only=True)
+    """A call takes up the configuration that `tilelang tune` stored for it."""
 
     def quiet(self) -> Supervisor:
-        """One that imposes the same, and hears nothing of trial kernels."""
-        return Supervisor(self.settings, self.run_options, defers_compiling=self.defers_compiling)
+        """One that imposes the same, for trial kernels: it hears nothing of them, and they start untuned."""
+        return Supervisor(self.settings, self.run_options, defers_compiling=self.defers_compiling, uses_winners=False)
 
     def compiled(self, kernel: JITKernel) -> None:
         """A kernel has been made."""

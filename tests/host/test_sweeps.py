@@ -16,12 +16,15 @@ from typer.testing import CliRunner
 
 import tilelang
 import tilelang.language as T
+from samples.dense_relu import dense_relu
 from samples.flash_attention import flash_attention
 from samples.matmul import matmul
 from tests.host import tuning_script
 from tests.host.tuning_script import scale
 from tilelang.cli import app
-from tilelang.tuning import jobs, processes
+from tilelang.ops.factory import tunable
+from tilelang.tuning import jobs, processes, winners
+from tilelang.tuning.store import Store
 
 SPACE = {"rows": [1, 4, 16, 512], "stages": [1, 2]}
 SCRIPT = tuning_script.__file__
@@ -145,7 +148,7 @@ def test_results_are_kept_until_anything_that_they_depend_on_changes(tmp_path, c
 
 
 def test_an_interrupted_sweep_resumes(tmp_path, calls, monkeypatch):
-    whole, put = tune(), tilelang.tuning.store.Store.put
+    whole, put = tune(), Store.put
     work, stored = calls.count("screen") + calls.count("time"), []
 
     def put_until_interrupted(self, *fact):
@@ -154,7 +157,7 @@ def test_an_interrupted_sweep_resumes(tmp_path, calls, monkeypatch):
         stored.append(put(self, *fact))
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(tilelang.tuning.store.Store, "put", put_until_interrupted)
+        patch.setattr(Store, "put", put_until_interrupted)
         tune(store=tmp_path / "store")
     calls.clear()
     assert tune(store=tmp_path / "store") == whole
@@ -165,7 +168,7 @@ def test_an_interrupted_sweep_resumes(tmp_path, calls, monkeypatch):
 def test_a_file_that_is_no_store_of_this_release_is_left_alone(tmp_path, statement, message):
     path = tmp_path / "store"
     if statement:
-        tilelang.tuning.store.Store(path)
+        Store(path)
         sqlite3.connect(path).execute(statement).connection.close()
     else:
         path.write_text("my notes, which are not SQLite")
@@ -236,3 +239,26 @@ def test_a_dask_cluster_gives_the_same_table_though_a_worker_is_killed(tmp_path)
         for process in started:
             process.kill()
             process.communicate()
+
+
+@tunable(lambda chip, **_: [{"rows": rows} for rows in (1, 4, 16)])
+def scaled(target, M, rows=1):
+    return target.compile("scaled", scale.factory(M, rows=rows), "Y")
+
+
+def test_an_operator_brings_its_space_and_a_later_call_takes_up_the_winner(tmp_path, monkeypatch):
+    monkeypatch.setenv("TL_TUNING_STORE", str(tmp_path / "store"))
+    before = scaled(512).estimate().duration_us
+    tuning = tune(scaled, None, arguments={"M": 512}, store=True)
+    assert scaled(512).estimate().duration_us == tuning.duration_us < before
+    assert scaled(512, platform="A2") is not scaled(512, rows=tuning.config["rows"], platform="A2")
+
+
+def test_a_whole_tensor_kernel_brings_the_compilers_choices(tmp_path, monkeypatch):
+    monkeypatch.setenv("TL_TUNING_STORE", str(tmp_path / "store"))
+    product = dense_relu.factory(32, 64, 64)
+    tuning = tune(product, None, trials=2, out_idx=[-1])
+    assert len({trial.outcome.bound_us for trial in tuning.trials}) > 1
+    other, untuned = tuning.trials[1], tuning.build({})
+    winners.remember(Store(tmp_path / "store"), untuned.source.identity, dict(other.config), 0)
+    assert tilelang.compile(product, out_idx=[-1]).source.options.choices == tuple(sorted(other.config.items()))

@@ -13,6 +13,7 @@ import numpy as np
 from backend_sim import KernelFault, Simulator
 from compiler.errors import CompileError
 from compiler.ir.nodes import Buffer, Kernel
+from compiler.ir.text import format_kernel
 from compiler.ir.traverse import buffers_in, map_launches, update_buffers
 from compiler.options import Change, Options
 from isa_spec.listing import Listing, Role, Scalar
@@ -44,6 +45,10 @@ class Source:
             raise ArgumentError(f"expected a function decorated with T.prim_func, not {_describe(func)}")
         kernel = replace(_with_switches(func.kernel, settings.automated), roles=_roles(func.kernel, settings))
         return cls(func, kernel, settings.options)
+
+    def identity(self) -> tuple[object, ...]:
+        """Equal in any process for sources that compile alike."""
+        return format_kernel(self.kernel), self.options.identity()
 
     def listing(self) -> Listing:
         return cache.fetch(self.kernel, self.options, self.compile)

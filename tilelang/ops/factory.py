@@ -23,6 +23,7 @@ from tilelang.runtime.kernel import JITKernel
 from tilelang.runtime.memo import call_key
 from tilelang.runtime.signature import Binding, Signature
 from tilelang.transform import PassConfigKey
+from tilelang.tuning import winners
 
 Overrides = dict[str, Any]
 InputCheck = Callable[[Mapping[str, np.ndarray]], None]
@@ -139,6 +140,18 @@ class TunableOperator(Operator):
     def __init__(self, build: Callable[..., JITKernel], candidates: Callable[..., Iterable[Overrides]]) -> None:
         super().__init__(build)
         self._candidates = candidates
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> JITKernel:
+        """With the overrides that `tilelang tune` found for these arguments, if it found any."""
+        tuned = winners.recall(lambda: self.identity(*args, **keywords))
+        target, arguments = self._bind(args, keywords)
+        overrides = {name: tuple(value) if isinstance(value, list) else value for name, value in tuned.items()}
+        return super().__call__(**target.settings, **arguments | overrides)
+
+    def identity(self, /, *args: Any, **keywords: Any) -> tuple[object, ...]:
+        target, arguments = self._bind(args, keywords)
+        values = {name: each.tolist() if isinstance(each, np.ndarray) else each for name, each in arguments.items()}
+        return self._build.__name__, values, Request.from_keywords(target.settings).resolve().options.identity()
 
     def space(self, /, *args: Any, **keywords: Any) -> list[Overrides]:
         """Keyword overrides worth trying for a call with these arguments. None of them changes a keyword given."""

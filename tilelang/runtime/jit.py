@@ -5,6 +5,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from types import MethodType
 from typing import Any, overload
@@ -20,6 +21,7 @@ from tilelang.language import PrimFunc
 from tilelang.runtime.kernel import JITKernel
 from tilelang.runtime.memo import call_key
 from tilelang.runtime.recipe import Recipe
+from tilelang.tuning import winners
 
 
 def compile(
@@ -50,6 +52,8 @@ def compile(
 
 def _build(func: object, request: Request, settings: Settings) -> JITKernel:
     source = Source.of(func, settings)
+    if not settings.options.choices and (tuned := winners.recall(source.identity)):
+        source = replace(source, options=replace(source.options, choices=tuple(sorted(tuned.items()))))
     if supervisor.current.defers_compiling:
         return JITKernel(None, settings.options.platform, settings.checks, source)
     kernel = JITKernel(source.listing(), settings.options.platform, settings.checks, source)

@@ -1,17 +1,20 @@
 """`tilelang.tune`."""
 
 import functools
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, overload
 
+from tilelang import supervisor
 from tilelang.autotuner import TunedFunction
 from tilelang.engine.settings import Request
 from tilelang.errors import ArgumentError
 from tilelang.language import PrimFunc
 from tilelang.runtime.kernel import JITKernel
+from tilelang.tuning import winners
 from tilelang.tuning.examiners import SeededExaminer
-from tilelang.tuning.outcomes import Config, Status, Tuning, spelled
+from tilelang.tuning.outcomes import Config, Status, Tuning, plain, spelled
 from tilelang.tuning.search import Search
 from tilelang.tuning.spaces import Space, Tunable
 from tilelang.tuning.store import Store, default_path
@@ -53,7 +56,7 @@ def tune(
     Request.from_keywords(settings).resolve()
     if shapes is not None and not (shapes and all(isinstance(shape, Mapping) for shape in shapes)):
         raise ArgumentError(f"shapes must be a list of dicts, and not an empty one; it is {shapes!r}")
-    searches = []
+    searches, tunables = [], []
     for shape in shapes or [{}]:
         tunable = Tunable(_as_factory(kernel), {**(arguments or {}), **shape}, settings)
         own = (
@@ -64,8 +67,30 @@ def tune(
         search = Search(tunable.name, tunable.arguments, given, tunable.configs(own), tunable.build, examiner, trials)
         examiner.untuned = functools.cache(functools.partial(_untuned, tunable, search))
         searches.append(search)
-    results = sweep(searches, resources, Store(default_path() if store is True else store or None))
+        tunables.append(tunable)
+    kept = Store(default_path() if store is True else store or None)
+    results = sweep(searches, resources, kept)
+    for tunable, search, result in zip(tunables, searches, results, strict=True):
+        if store and result.best and not search.sizes:
+            _keep_for_later_calls(kept, tunable, result)
     return results[0] if shapes is None else results
+
+
+def _keep_for_later_calls(store: Store, tunable: Tunable, result: Tuning) -> None:
+    """Only where the arguments of a call stay as they are, and only if the winner beats the untuned kernel."""
+    is_operator = hasattr(tunable.factory, "identity")
+    if not is_operator and result.config.keys() & tunable.parameters.keys():
+        return
+    untuned = tunable.build({})
+    if untuned.source is None or (untuned.source.timed(untuned.listing) or (math.inf,))[0] <= result.duration_us:
+        return
+    if is_operator:
+        with supervisor.supervised_by(tunable.supervisor({})):
+            identity = tunable.factory.identity(**tunable.arguments)  # type: ignore[attr-defined]
+        winners.remember(store, lambda: identity, plain(result.config), result.duration_us)
+    else:
+        choices = {topic: str(candidate) for topic, candidate in result.config.items()}
+        winners.remember(store, untuned.source.identity, choices, result.duration_us)
 
 
 def _as_factory(kernel: Kernel) -> Callable[..., Any]:

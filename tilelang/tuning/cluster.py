@@ -8,9 +8,9 @@ from contextlib import suppress
 from typing import Any
 
 from tilelang.errors import ArgumentError
-from tilelang.tuning.jobs import compiler_version
 from tilelang.tuning.outcomes import Outcome, Status
 from tilelang.tuning.processes import ATTEMPTS, Child, Task, died
+from tilelang.tuning.store import compiler_version
 
 _CONNECT_SECONDS = 10
 _LONGEST_WITHOUT_WORKERS = 60

@@ -3,20 +3,15 @@
 import functools
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-import backend_sim
-import compiler
-import isa_spec
 from backend_sim import KernelFault
-from backend_sim.native.cache import source_key
 from compiler.bound import bound_of
 from compiler.errors import CapacityError
-from compiler.ir.text import format_kernel
+from isa_spec.listing import Role
 from tilelang import cache
 from tilelang.engine.driver import Source
 from tilelang.engine.settings import Checks
@@ -26,15 +21,9 @@ from tilelang.runtime.profile import Profile
 from tilelang.runtime.signature import Binding
 from tilelang.tuning.occupancy import occupancy_of
 from tilelang.tuning.outcomes import Outcome, Status
+from tilelang.tuning.store import compiler_version
 
 _BOUNDED_AT = "schedule"
-
-
-@functools.cache
-def compiler_version() -> str:
-    """A digest of all the code that a simulated time depends on."""
-    folders = (Path(package.__path__[0]) for package in (compiler, isa_spec, backend_sim))
-    return source_key(*(path for folder in folders for path in sorted(folder.rglob("*.py"))))[:16]
 
 
 @dataclass(frozen=True)
@@ -47,10 +36,8 @@ class Job:
 
     @functools.cached_property
     def key(self) -> str:
-        options = self.source.options
-        settings = replace(options, platform=options.platform.digest, disabled=sorted(options.disabled))  # type: ignore[arg-type]
         arguments = [(name, _digest(value)) for name, value in sorted(self.arguments.items())]
-        identity = (compiler_version(), format_kernel(self.source.kernel), settings, arguments, self.warm_l2)
+        identity = (compiler_version(), self.source.identity(), arguments, self.warm_l2)
         return hashlib.sha256(repr(identity).encode()).hexdigest()
 
     def kernel(self) -> JITKernel:
@@ -83,7 +70,8 @@ def screen(job: Job) -> Outcome:
 
 
 def steering_inputs(kernel: JITKernel) -> set[str]:
-    return kernel.signature.inputs.keys() & kernel.simulator.steering_tensors
+    inputs = {name for name, tensor in kernel.signature.tensors.items() if tensor.role is Role.INPUT}
+    return inputs & kernel.simulator.steering_tensors
 
 
 def time(job: Job) -> Outcome:

@@ -13,11 +13,13 @@ from tilelang.errors import ArgumentError
 from tilelang.language import PrimFunc
 from tilelang.runtime.jit import compile
 from tilelang.runtime.kernel import JITKernel
+from tilelang.supervisor import Supervisor, supervised_by
 from tilelang.tuning.outcomes import Config
 
 Space: TypeAlias = Mapping[str, Iterable[Any]] | Sequence[Config]
 """Each name's values, of which every combination counts, or a list of configurations."""
 LARGEST_SPACE = 4096
+_LARGEST_OWN_SPACE = 96
 
 
 def listed(space: Space) -> list[Config]:
@@ -34,6 +36,14 @@ def listed(space: Space) -> list[Config]:
         raise ArgumentError(f"configs must be a list of dicts, and not an empty one; it is {space!r}")
     _require_size(len(configs))
     return configs
+
+
+def _within_limit(choices: dict[str, Sequence[str]]) -> dict[str, Sequence[str]]:
+    """Candidates come likeliest first, so the longest lists lose their ends."""
+    while math.prod(map(len, choices.values())) > _LARGEST_OWN_SPACE:
+        longest = max(choices, key=lambda topic: len(choices[topic]))
+        choices[longest] = choices[longest][:-1]
+    return choices
 
 
 def _require_size(count: int) -> None:
@@ -74,12 +84,15 @@ class Tunable:
         given = {**self.arguments, **config}
         return [name for name, each in self.parameters.items() if each.default is each.empty and name not in given]
 
-    def build(self, config: Config) -> JITKernel:
-        own = {name: value for name, value in {**self.arguments, **config}.items() if name in self.parameters}
+    def supervisor(self, config: Config) -> Supervisor:
         choices = {name: str(value) for name, value in config.items() if name not in self.parameters}
         current = supervisor.current
         settings = {**current.settings, **self.settings, **({"choices": choices} if choices else {})}
-        with supervisor.supervised_by(replace(current.quiet(), settings=settings)):
+        return replace(current.quiet(), settings=settings)
+
+    def build(self, config: Config) -> JITKernel:
+        own = {name: value for name, value in {**self.arguments, **config}.items() if name in self.parameters}
+        with supervised_by(self.supervisor(config)):
             made = self.factory(**own)
             if not isinstance(made, JITKernel | PrimFunc):
                 raise ArgumentError(f"{self.name} returns {type(made).__name__}, not a kernel or a prim_func")
@@ -99,14 +112,13 @@ class Tunable:
 
     def _own_space(self) -> list[Config]:
         if brought := getattr(self.factory, "space", None):
-            current = supervisor.current
-            platform = {**current.settings, **self.settings}.get("platform")
+            platform = self.supervisor({}).settings.get("platform")
             own = {name: value for name, value in self.arguments.items() if name in self.parameters}
             return listed(brought(**own, **({"platform": platform} if platform else {})))
         if missing := self.lacks({}):
             raise ArgumentError(f"{self.name} needs a value for {', '.join(missing)}")
         if choices := self._compilers_space({}):
-            return listed(choices)
+            return listed(_within_limit(choices))
         example = next(reversed(self.parameters), "NAME")
         raise ArgumentError(f"{self.name} brings no space of its own; give one, as in --space {example}=64,128")
 

@@ -1,5 +1,6 @@
 """Tuning results in SQLite. Each is written in a transaction of its own, so processes can share the file."""
 
+import functools
 import json
 import os
 import sqlite3
@@ -8,6 +9,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+import backend_sim
+import compiler
+import isa_spec
+from backend_sim.native.cache import source_key
 from tilelang import cache
 from tilelang.errors import ArgumentError
 
@@ -23,6 +28,14 @@ _SCHEMA = (
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
 _LOCK_SECONDS = 60
+
+
+@functools.cache
+def compiler_version() -> str:
+    """A digest of all the code that a simulated time depends on."""
+    folders = [Path(package.__path__[0]) for package in (compiler, isa_spec, backend_sim)]
+    folders += (Path(__file__).parents[1] / name for name in ("engine", "ops", "tuning"))
+    return source_key(*(path for folder in folders for path in sorted(folder.rglob("*.py"))))[:16]
 
 
 def default_path() -> Path:

@@ -23,7 +23,7 @@ from tilelang.tuning.outcomes import Outcome, Status, Tuning
 from tilelang.tuning.processes import Processes, Task
 from tilelang.tuning.progress import Progress
 from tilelang.tuning.search import Search
-from tilelang.tuning.store import Store
+from tilelang.tuning.store import Store, compiler_version
 
 Entry: TypeAlias = tuple[Search, int]
 """A search, and the number of one of its configurations."""
@@ -63,7 +63,7 @@ def sweep(searches: Sequence[Search], resources: Resources, store: Store) -> lis
     for search, result in zip(searches, results, strict=True):
         if result.best:
             keys = "".join(job.key for _, job in sorted(search.jobs.items()))
-            record = result.to_dict() | {"compiler": jobs.compiler_version()}
+            record = result.to_dict() | {"compiler": compiler_version()}
             store.put_search(hashlib.sha256(keys.encode()).hexdigest(), record)
     return results
 
@@ -190,7 +190,8 @@ def _examine(search: Search, number: int) -> Outcome:
 
 def _timing_arguments(search: Search, number: int) -> dict[str, Any]:
     """Of a whole call's arguments, only what its time depends on."""
-    kernel = search.jobs[number].kernel()
+    with supervisor.supervised_by(supervisor.current.quiet()):
+        kernel = search.build(search.configs[number])  # an operator's own kernel supplies its tables
     binding = kernel.signature.bind(search.examiner.inputs(kernel), Binding())
     return binding.scalars | {name: binding.memories[name].copy() for name in jobs.steering_inputs(kernel)}
 
