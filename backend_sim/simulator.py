@@ -22,6 +22,7 @@ from backend_sim.timing import Timing, TimingModel
 from backend_sim.trace import LaunchTrace
 from isa_spec.listing import Listing, Location
 from isa_spec.platform import Platform
+from isa_spec.simd.calls import Linker
 from isa_spec.verify import verify_listing
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ class Simulator:
         self.listing = listing
         self.platform = platform
         verify_listing(listing, platform)
-        self._numbering = Numbering(listing, platform)
+        self._numbering = Numbering(Linker(listing).linked(), platform)
         self._executables: dict[Mode, Executable] = {}
 
     @cached_property
@@ -53,7 +54,7 @@ class Simulator:
 
     @cached_property
     def _timing_model(self) -> TimingModel:
-        return TimingModel(self.listing, self.platform)
+        return TimingModel(self._numbering.listing, self.platform)
 
     @cached_property
     def steering_tensors(self) -> frozenset[str]:

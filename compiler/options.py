@@ -123,6 +123,8 @@ class Context:
     regions: dict[str, Outlined] = field(default_factory=dict)
     halved: bool = False
     """Whether the compiler divided any work between a block's vector cores."""
+    authors_maps: frozenset[Location | None] = frozenset()
+    """The lines of the `T.tile` calls that a card would run as they are written."""
     questions: list[Question] = field(default_factory=list)
     decisions: list[Decision] = field(default_factory=list)
     lowerings: Mapping[Any, Callable[[Any, Any], None]] = field(default_factory=dict)

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from compiler.emit.listing import emit_listing
 from compiler.errors import CompileError
 from compiler.ir.build import Names
-from compiler.ir.nodes import Kernel, Launch
-from compiler.ir.traverse import assigned_in, names_in
+from compiler.ir.nodes import Kernel, Launch, Map
+from compiler.ir.traverse import assigned_in, names_in, statements
 from compiler.ir.verify import verify
 from compiler.options import Choices, Context, Options
 from compiler.passes import (
     card,
+    chains,
     double_buffer,
     fuse,
     infer_scopes,
@@ -75,6 +76,7 @@ PIPELINE = (
     # Before selection, while it still shows which operations overwrite a whole tile.
     Pass("double-buffer", double_buffer.run, "Give the buffers of pipelined loops versions", "one version of each"),
     Pass("spill", spill.run, "Keep tiles in GM between their uses, if nothing else makes them fit"),
+    Pass("chains", chains.run, "On the 950, keep runs of vector work in registers", "UB-to-UB instructions"),
     Pass("select", select.run, "Choose instructions, within their limits and alignment"),
     Pass("cross-sync", signals.run, "Turn hand-offs and sync_all into cross-core flags"),
     Pass("schedule", schedule.run, "Issue loads as early as their dependences allow", "program order"),
@@ -104,6 +106,7 @@ def lower_kernel(
     """
     _check_disabled(options.disabled)
     verify(kernel, "frontend")
+    chains.refuse_without_registers(kernel, options.platform)
     stages: list[tuple[str, Kernel]] = []
     try:
         lowering = best_lowering(options, lambda options, choices: attempt(kernel, options, choices, stages), estimate)
@@ -118,7 +121,8 @@ def lower_kernel(
 def new_context(kernel: Kernel, options: Options, choices: Choices) -> Context:
     in_ascend_dialect = any(isinstance(s, Launch) and not (s.mainline or s.library) for s in kernel.body)
     variables = frozenset(assigned_in(kernel.body))
-    return Context(options, choices, Names(names_in(kernel)), [], variables, in_ascend_dialect)
+    maps = frozenset(stmt.loc for stmt in statements(kernel.body) if isinstance(stmt, Map) and in_ascend_dialect)
+    return Context(options, choices, Names(names_in(kernel)), [], variables, in_ascend_dialect, authors_maps=maps)
 
 
 def attempt(

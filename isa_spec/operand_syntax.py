@@ -21,6 +21,8 @@ EXPECTED = {
     Kind.FLOAT: "a register or a number",
     Kind.ADDRESS: "an address, such as x or x[r1+32]",
     Kind.LABEL: "a label",
+    Kind.VECTOR: "a vector register, such as v0",
+    Kind.MASK: "a mask register, such as m0",
     Kind.TEXT: "text in double quotes",
 }
 

@@ -121,6 +121,13 @@ SIMT_KEYS: Mapping[str, Key] = {
 COST_PREFIX = "cost."
 SCALAR_RATE = "instruction/cycle"
 """The unit of the scalar unit's costs, which are rounded to whole cycles."""
+SIMD_KEYS: Mapping[str, Key] = {
+    "simd.issue_width": _count("instructions", 1, 16),
+    "simd.window": _count("instructions", 1, 1024),
+    "simd.loop_entry": _CYCLES,
+    "simd.iteration": _CYCLES,
+}
+"""Only a chip that runs register code has these."""
 _WIDTHS = [f"{bits}bit" for bits in sorted({dtype.bits for dtype in DType})]
 RATE_VARIANTS = (
     *(f"{memory}_{width}" for memory in (Memory.L0A, Memory.L0B) for width in _WIDTHS),
@@ -137,6 +144,8 @@ def all_keys(units: Mapping[str, str]) -> dict[str, Key]:
     """Every key that a file may set, given the unit of each constant in the file that it inherits from."""
     keys = dict(KEYS) | {name: key for name, key in SIMT_KEYS.items() if name in units}
     for name, unit in units.items():
+        if name in SIMD_KEYS:
+            keys[name] = SIMD_KEYS[name]
         table, _, part = name.rpartition(".")
         if table.startswith(COST_PREFIX) and part == "rate":
             fields = _cost_fields(unit, is_transfer=f"{table}.request" in units)

@@ -29,6 +29,10 @@ class Kind(Enum):
     ADDRESS = auto()
     LABEL = auto()
     TEXT = auto()
+    VECTOR = auto()
+    """In a `simd` function: one of the registers `v0` to `v31`."""
+    MASK = auto()
+    """In a `simd` function: one of the registers `m0` to `m7`."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +99,10 @@ class Effect(Enum):
     """
     REQUIRE = auto()
     """`meaning(o)` says whether all is well. If not, the finding named by the suffix is made."""
+    CALL_REGISTERS = auto()
+    """`isa_spec.simd.calls` makes it into WORK, with a record for the function that it calls."""
+    REGISTERS = auto()
+    """In a `simd` function."""
     PRINT = auto()
     """`meaning(o, *views)` returns text for standard output."""
     SET_FLAG = auto()
@@ -151,6 +159,8 @@ class Opcode:
     """Whether the hardware orders it with the other work of its pipe, so that it needs no barrier."""
     dialects: tuple[Dialect, ...] = (Dialect.STREAM,)
     """The functions that may hold it."""
+    routine: Any = None
+    """In the record made for the calls of a `simd` function: that function's `isa_spec.simd.routine.Routine`."""
 
     def __repr__(self) -> str:
         return self.mnemonic

@@ -22,6 +22,8 @@ _KIND_NAMES = {
     Kind.FLOAT: "float",
     Kind.VALUE: "number of the instruction's type",
     Kind.LABEL: "label",
+    Kind.VECTOR: "vector register",
+    Kind.MASK: "mask register",
     Kind.TEXT: "text",
 }
 _INTRODUCTION = """\
@@ -161,6 +163,8 @@ def _describe(operand: Operand) -> str:
         return place if operand.alignment == 1 else f"{place}, aligned to {unit}"
     values = f"{operand.limits[0]} to {operand.limits[1]}" if operand.limits else _KIND_NAMES[operand.kind]
     values += "".join(f" but not {value}" for value in operand.reserved)
+    if operand.kind is Kind.MASK and operand.named:
+        return f"{values}, optional"
     return values if operand.default is None else f"{values}, default {operand.default}"
 
 

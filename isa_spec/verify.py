@@ -35,6 +35,7 @@ from isa_spec.operand_syntax import EXPECTED
 from isa_spec.platform import Platform
 from isa_spec.printer import format_value
 from isa_spec.record import Effect, Kind, Operand
+from isa_spec.simd.calls import Linker
 from isa_spec.spelling import LAYOUTS, ON_CHIP, kind_in, spell_mnemonic
 
 _TYPES: dict[Kind, tuple[type, ...]] = {
@@ -55,9 +56,13 @@ def verify_listing(listing: Listing, platform: Platform) -> None:
         for launch in listing.launches:
             with _blaming(launch):
                 _verify_launch(launch, listing, platform)
+        linker = Linker(listing)  # which verifies the simd functions
         for function in listing.functions:
             with _blaming(function):
-                _FunctionVerifier(function, listing, platform).verify()
+                if function.dialect is not Dialect.SIMD:
+                    _FunctionVerifier(function, listing, platform).verify(linker)
+                elif platform.arch is not Arch.A5:
+                    raise ListingError(f"{platform.name} cannot run {function.name}: simd functions need the 950")
 
 
 @contextmanager
@@ -158,7 +163,7 @@ class _FunctionVerifier:
             **{buffer.name: buffer.memory for buffer in function.buffers},
         }
 
-    def verify(self) -> None:
+    def verify(self, linker: Linker) -> None:
         function = self._function
         _verify_distinct("name", function.buffers, self._tensors)
         _verify_distinct("label", (line for line in function.body if isinstance(line, Label)))
@@ -168,7 +173,7 @@ class _FunctionVerifier:
         for line in function.body:
             if isinstance(line, Instruction):
                 try:
-                    self._verify_instruction(line)
+                    self._verify_instruction(linker.bind(line))
                 except ListingError as error:
                     raise ListingError(error.message, line.origin or line.location) from None
 

@@ -85,13 +85,18 @@ class Tagged:
 
     def _outcome(self, filling: int) -> list[np.ndarray]:
         """The span of each footprint after the instruction has run on copies."""
+        # Register code may load what it has stored, so its footprints share one copy.
+        shared = np.empty_like(self._core.memories[Memory.UB]) if self._site.instruction.opcode.routine else None
         spans = []
         for footprint in self._footprints:
             region = self._site.regions[footprint.operand]
             start = getattr(self._o, footprint.operand) + footprint.offset
             span, tags = slice(start, start + footprint.span), self._tracker.tags_of(self._core, region)
-            data = self._core.memory_of(region)[span]
-            spans.append(data.copy() if tags is None else np.where(tags[span], np.uint8(filling), data))
+            data = self._core.memory_of(region)
+            filled = data[span].copy() if tags is None else np.where(tags[span], np.uint8(filling), data[span])
+            if shared is not None:
+                shared[span] = filled
+            spans.append(filled if shared is None else shared[span])
         views = (
             footprint.view(span, -footprint.offset) for footprint, span in zip(self._footprints, spans, strict=True)
         )

@@ -24,9 +24,9 @@ def native_kernel(opcode: Opcode, form: Form, arch: Arch) -> int | None:
     """
     if not native_enabled():
         return None
-    from backend_sim.kernels.library import instruction_kernel  # imports llvmlite
+    from backend_sim.kernels.library import instruction_kernel, routine_kernel  # imports llvmlite
 
-    return instruction_kernel(opcode, form, arch)
+    return routine_kernel(opcode) if opcode.routine else instruction_kernel(opcode, form, arch)
 
 
 def ordered_matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from backend_sim.kernels.frame import Frame, kernel
 from backend_sim.kernels.sweeps import Chunk, for_each_chunk
 from isa_spec.dtypes import DType
 
-_COMPARISONS = {
+COMPARISONS = {
     "eq": Value.eq,
     "ne": Value.ne,
     "lt": Value.__lt__,
@@ -47,7 +47,7 @@ def _shift(a: Value, count: Value, left: bool) -> Value:
     return shifted if a.signed and not left else (count > last).choose(0, shifted)
 
 
-_FUNCTIONS: dict[str, Callable[..., Value]] = {  # each parameter is named for the operand that it takes
+FUNCTIONS: dict[str, Callable[..., Value]] = {  # each parameter is named for the operand that it takes
     "vadd": lambda a, b: a + b,
     "vadds": lambda a, scalar: a + scalar,
     "vsub": lambda a, b: a - b,
@@ -86,7 +86,7 @@ def _apply(function: Callable[..., Value], frame: Frame) -> None:
     for_each_chunk(frame, body)
 
 
-for _mnemonic, _function in _FUNCTIONS.items():
+for _mnemonic, _function in FUNCTIONS.items():
     kernel(_mnemonic)(partial(_apply, _function))
 
 
@@ -109,7 +109,7 @@ def compare(frame: Frame) -> None:
     code.clear(dst, frame.strided("dst").run)
 
     def body(chunk: Chunk) -> None:
-        holds = _COMPARISONS[frame.o.test](chunk.read("a"), _second(chunk))
+        holds = COMPARISONS[frame.o.test](chunk.read("a"), _second(chunk))
         packed, address = integer(chunk.lanes), dst + chunk.first // 8
         if chunk.active is not None:  # the last chunk may reach past the footprint, so its spare bits are kept
             holds = holds & chunk.active | code.load(address, packed).view(BIT)

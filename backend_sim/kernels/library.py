@@ -8,6 +8,7 @@ import isa_spec
 from backend_sim.kernels import convolution, cross_lane, direct, lanewise, mmad, rearrange, sorting, transfers  # noqa: F401  (they fill KERNELS)
 from backend_sim.kernels.code import Code
 from backend_sim.kernels.frame import KERNELS, Frame
+from backend_sim.kernels.simd import KernelWriter, has_kernel, kernel_name
 from backend_sim.native import load_library, source_key
 from isa_spec.machine import Arch
 from isa_spec.record import Form, Opcode
@@ -33,6 +34,13 @@ def compile_function(name: str, write: Callable[[Code], None]) -> int:
         return code.module
 
     return load_library(name, _sources_key(), make_ir, [name], opt_level=_OPT_LEVEL)[name]
+
+
+def routine_kernel(call: Opcode) -> int | None:
+    """For the record of a `simd` function."""
+    if not has_kernel(call.routine):
+        return None
+    return compile_function(kernel_name(call.routine), lambda code: KernelWriter(code, call).write())
 
 
 @cache

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from enum import IntEnum, auto
 
 from backend_sim import handshakes
-from backend_sim.native import I64, Record, zeros
+from backend_sim.native import I64, Record, view, zeros
+from backend_sim.timing.simd_code import timed_parameters, timing_table
 from backend_sim.timing.ticks import ticks, ticks_of
 from isa_spec.dtypes import DType
 from isa_spec.footprint import Footprint, Lanes, Strided, Use
@@ -30,6 +31,8 @@ class Step(IntEnum):
     WORK = auto()
     VECTOR = auto()
     """Work on lanes of UB, which can clash in its banks."""
+    REGISTERS = auto()
+    """A call of register code."""
     TRANSFER = auto()
     """Work that reads or writes GM."""
     ELEMENT = auto()
@@ -92,6 +95,8 @@ class Action(Record):
     """Of each vector operand: the width of a lane."""
     uses: I64
     """Of each vector operand: `READS`, `WRITES` or both."""
+    code: I64
+    """Of a call of register code: its function, as `backend_sim.timing.simd_code` lays it out."""
 
 
 END = Action(step=Step.END, pipe=SCALAR)
@@ -132,6 +137,8 @@ class Actions:
             planes, rows = ((1, 0), (1, 0), *gm.loops)[-2:]
             columns += [o.atomic if action.writes else 0, getattr(o, gm.operand) + gm.offset, gm.run, *rows, *planes]
             columns.append(getattr(o, L2_BYPASS.name, 0))
+        elif action.step == Step.REGISTERS:
+            columns += [getattr(o, name) for name in timed_parameters(opcode.routine)]
         elif action.step == Step.VECTOR:
             operands = _lanes(opcode.footprints(o))
             sweep = operands[0].sweep
@@ -152,6 +159,10 @@ class Actions:
         opcode, form = instruction.opcode, instruction.form
         if opcode.effect in _SYNC_STEPS:
             return _synchronisation(instruction)
+        if opcode.routine:
+            code = view(timing_table(opcode.routine, self._platform))
+            columns = 1 + len(timed_parameters(opcode.routine))
+            return Action(step=Step.REGISTERS, pipe=PIPE_NUMBERS[Pipe.V], columns=columns, code=code)
         if opcode.effect not in (Effect.WORK, Effect.ELEMENT, Effect.CALL_THREADS):
             return None
         # Formulas branch only on suffixes, so any operand values show the shape of the footprints.

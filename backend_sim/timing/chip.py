@@ -8,6 +8,7 @@ from backend_sim.timing.gm import GlobalMemory, Port, Transfer
 from backend_sim.timing.instruction_cache import CodeFetches, InstructionCache
 from backend_sim.timing.l1 import L1Reads
 from backend_sim.timing.log import Log
+from backend_sim.timing.simd import Scheduler
 from backend_sim.timing.ticks import ticks_of
 from backend_sim.timing.unit_flag import FullBits
 from isa_spec.machine import CROSS_COUNTER_MAX, CROSS_COUNTERS, CROSS_IDS, Core, Memory, Pipe
@@ -122,6 +123,7 @@ class Chip(Record):
     """By kind of core."""
     memory: GlobalMemory
     banks: Banks
+    scheduler: Scheduler
     agenda: Agenda
     woken: I64
     woken_count: int
@@ -162,6 +164,7 @@ class Chip(Record):
         self.everyone = (_rendezvous(), _rendezvous())
         self.memory = GlobalMemory(platform)
         self.banks = Banks(platform)
+        self.scheduler = Scheduler()
         self.agenda = Agenda(times=zeros(count * PIPES_PER_CORE), pipes=zeros(count * PIPES_PER_CORE))
         self.woken = zeros(count)
         self.values = zeros(MOST_COLUMNS)

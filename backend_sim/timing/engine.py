@@ -8,7 +8,7 @@ When nothing else can move, the earliest transfer window is served, and whatever
 from backend_sim import handshakes
 from backend_sim.native import I64, native
 from backend_sim.native.intrinsics import clz, popcount
-from backend_sim.timing import agenda, banks, blocks, cross_core, gm, instruction_cache, l1, l2, log, unit_flag
+from backend_sim.timing import agenda, banks, blocks, cross_core, gm, instruction_cache, l1, l2, log, simd, unit_flag
 from backend_sim.timing.actions import (
     ADDRESS,
     AMOUNT,
@@ -181,6 +181,9 @@ def _start(chip: Chip, core: CoreState, pipe: PipeState, action: Action, now: in
             _work(
                 pipe, action, now, max(values[AMOUNT] * action.per_unit, banks.access_time(chip.banks, action, values))
             )
+        case Step.REGISTERS:
+            simd.time_call(chip.scheduler, action.code, values)
+            _occupy(pipe, now, now + chip.scheduler.issued_by, now + chip.scheduler.complete_by)
         case Step.TRANSFER:
             if _count_bytes(chip, action) > 0:
                 _begin_transfer(chip, pipe, action, now)

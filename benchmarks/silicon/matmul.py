@@ -3,6 +3,7 @@
 from typing import Any
 
 import tilelang.language as T
+from benchmarks.silicon.registers import gelu_in_registers
 from benchmarks.silicon.vector import each_free_flag, gelu_steps
 
 A_FLAGS, B_FLAGS = 0, 2
@@ -28,13 +29,14 @@ def matmul(
     rounds: int = 1,
     unit_flag: bool = False,
     out: str = "float16",
-    gelu: bool = False,
+    gelu: bool | str = False,
     size: tuple[int, int, int] = (8192, 8192, 8192),
 ) -> T.PrimFunc:
     """`C = A @ B.T`. In each round a core takes one `block` of C, numbered down M first, and walks it in `tile`s.
 
     `l1_k` is how many columns of A and of B a load brings to L1. With `gelu`, each tile reaches the vector cores
-    through GM. A narrow last tile is loaded and stored at its own width, but multiplied at the full one.
+    through GM; "registers" makes that register code, and "direct" also takes the 950's path to UB. A narrow last tile
+    is loaded and stored at its own width, but multiplied at the full one.
     """
     (M, N, K), (block_m, block_n), (tile_m, tile_n, tile_k), (k_a, k_b) = size, block, tile, l1_k
     blocks_down, tiles_down, steps = M // rounds // block_m, block_m // tile_m, K // tile_k
@@ -75,8 +77,10 @@ def matmul(
         if step % slices == slices - 1:
             fill_l1(X, l1, flags, row, rows, step // slices + l1_buffers)
 
+    direct = gelu == "direct"
+
     @T.macro
-    def multiply_tile(A, B, C, a1, b1, a0, b0, c0, row, col, width):
+    def multiply_tile(A, B, C, a1, b1, a0, b0, c0, row, col, width, vid):
         for chunk in range(l1_buffers):
             fill_l1(A, a1, A_FLAGS, row, tile_m, chunk)
             fill_l1(B, b1, B_FLAGS, col, width, chunk)
@@ -102,20 +106,24 @@ def matmul(
         if not unit_flag:
             T.set_flag("m", "fix", 0)
             T.wait_flag("m", "fix", 0)
-        T.copy(c0[:, :width], C[row : row + tile_m, col : col + width], unit_flag=FLIP if unit_flag else 0)
+        if direct:
+            T.copy(c0[vid * (tile_m // 2), 0], C, unit_flag=FLIP if unit_flag else 0)
+        else:
+            T.copy(c0[:, :width], C[row : row + tile_m, col : col + width], unit_flag=FLIP if unit_flag else 0)
         if not unit_flag:
             T.set_flag("fix", "m", 0)
 
     @T.macro
     def gelu_half_tile(product, C, x, y, row, col):
-        T.wait_cross_flag(TILE_READY)
         T.wait_flag("v", "mte2", 0)
-        T.copy(product[row, col], x)
-        T.set_cross_flag("mte2", TILE_TAKEN)
-        T.set_flag("mte2", "v", 0)
-        T.wait_flag("mte2", "v", 0)
+        if not direct:
+            T.wait_cross_flag(TILE_READY)
+            T.copy(product[row, col], x)
+            T.set_cross_flag("mte2", TILE_TAKEN)
+            T.set_flag("mte2", "v", 0)
+            T.wait_flag("mte2", "v", 0)
         T.wait_flag("mte3", "v", 0)
-        gelu_steps(y, x)
+        gelu_steps(y, x) if gelu is True else gelu_in_registers(y, x, tile_m // 2, tile_n)
         T.set_flag("v", "mte2", 0)
         T.set_flag("v", "mte3", 0)
         T.wait_flag("v", "mte3", 0)
@@ -135,6 +143,7 @@ def matmul(
             a0 = T.alloc_L0A((2, tile_m, tile_k), "float16")
             b0 = T.alloc_L0B((2, tile_k, tile_n), "float16")
             c0 = T.alloc_L0C((tile_m, tile_n), "float32")
+            x = T.alloc_ub((tile_m // 2, tile_n), out)
             top, left = cid % blocks_down * block_m, cid // blocks_down * block_n
             block_cols = T.min(N - left, block_n)
             tiles = tiles_down * T.ceildiv(block_cols, tile_n)
@@ -143,17 +152,17 @@ def matmul(
                 for part, index in T.grid(rounds, tiles):
                     row, col = part * (M // rounds) + top + index % tiles_down * tile_m, index // tiles_down * tile_n
                     width = T.min(block_cols - col, tile_n) if ragged else tile_n
-                    multiply_tile(A, B, product if gelu else C, a1, b1, a0, b0, c0, row, left + col, width)
-                    if gelu:
+                    result = x if direct else product if gelu else C
+                    multiply_tile(A, B, result, a1, b1, a0, b0, c0, row, left + col, width, vid)
+                    if gelu and not direct:
                         if part * tiles + index >= TILES_AHEAD:
                             T.wait_cross_flag(TILE_TAKEN)
                         T.set_cross_flag("fix", TILE_READY)
                 each_cube_flag(T.wait_flag)
-                if gelu:
+                if gelu and not direct:
                     for _ in T.serial(T.min(rounds * tiles, TILES_AHEAD)):
                         T.wait_cross_flag(TILE_TAKEN)
             if gelu:
-                x = T.alloc_ub((tile_m // 2, tile_n), out)
                 y = T.alloc_ub((tile_m // 2, tile_n), out)
                 with T.Scope("V"):
                     each_free_flag(T.set_flag, 1)

@@ -9,12 +9,14 @@ import numpy as np
 from compiler.bound.work import Work, work_of
 from compiler.ir.nodes import Kernel
 from isa_spec.dtypes import DType
+from isa_spec.machine import Arch
 from isa_spec.platform import Platform
 
 _COSTS = {
     **dict.fromkeys(("exp", "log", "div", "sigmoid", "tanh"), "vector_divide"),
     **dict.fromkeys(("sqrt", "rsqrt", "reciprocal"), "vector_estimate"),
 }
+_SIDE_UNITS = (("exp", "log", "sqrt", "sigmoid", "tanh"), ("div", "rsqrt", "reciprocal"))
 _WIDEST_LANE = DType.I32
 
 
@@ -66,6 +68,9 @@ def _vector_seconds(work: Work, platform: Platform) -> float:
         dtype = DType.U8 if dtype is DType.BOOL else dtype if dtype.bits <= _WIDEST_LANE.bits else _WIDEST_LANE
         seconds[function] += count / platform.vector_peak(dtype, _COSTS.get(function, "vector_alu"))
     fusable = min(seconds["mul"], seconds["add"] + seconds["sub"])  # one instruction can multiply and add
+    if platform.arch is Arch.A5:  # register code has units for these two beside its ALU, and subtracts within exp
+        beside = [sum(seconds.pop(function, 0) for function in unit) for unit in _SIDE_UNITS]
+        return max(*beside, sum(seconds.values()) - fusable - min(seconds["sub"], beside[0] / 4))
     return sum(seconds.values()) - fusable
 
 

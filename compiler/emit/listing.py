@@ -2,6 +2,7 @@
 
 from compiler.analysis.ranges import inside, kernel_ranges
 from compiler.emit.expressions import ScalarCode
+from compiler.emit.simd import with_callees
 from compiler.emit.stream import write_stream
 from compiler.errors import CompileError
 from compiler.ir.arithmetic import as_index
@@ -28,7 +29,8 @@ def emit_listing(kernel: Kernel, context: Context) -> Listing:
     launches = []
     for launch in (stmt for stmt in kernel.body if isinstance(stmt, Launch)):
         streams = {s.core: _function(kernel, launch, s, names, threads) for s in launch.body if isinstance(s, Scope)}
-        functions += map(threads.with_room, streams.values())
+        for stream in streams.values():
+            functions += with_callees(threads.with_room(stream), kernel.name, names)
         cube, vector = (streams[core].name if core in streams else None for core in (Core.CUBE, Core.VECTOR))
         launches.append(listing.Launch(_extent(launch.blocks, launch.loc), cube, vector, launch.vector_cores))
     return Listing(

@@ -9,7 +9,7 @@ from compiler.ir.nodes import Address, Assign, Block, Expr, For, If, Instr, Op, 
 from compiler.ir.traverse import assigned_in, buffers_in, leaves
 from compiler.operations.threads import CALL_THREADS
 from isa_spec.dtypes import DType
-from isa_spec.listing import REGISTERS, Register, Value
+from isa_spec.listing import REGISTERS, Instruction, Register, Value
 from isa_spec.record import Kind, Operand
 
 
@@ -64,6 +64,9 @@ def _statement(code: ScalarCode, stmt: Stmt) -> None:
         case Store(buffer=buffer, indices=indices, value=value):
             bits = code.bits(value)
             code.add("st", (buffer.dtype,), code.element(buffer, indices), bits)
+        case Instr(opcode=opcode) if opcode.routine:  # its record is its own, and `with_callees` lists it
+            given = [_operand(code, *pair, None) for pair in zip(opcode.operands, stmt.operands, strict=True)]
+            code.body.append(Instruction(opcode, (), tuple(given), code.loc))
         case Instr(opcode=opcode, form=form):
             dtype = dict(zip(opcode.suffixes, form, strict=True)).get("dtype")
             values = zip(opcode.operands, stmt.operands, strict=True)

@@ -429,7 +429,7 @@ class Launch(Stmt):
     mainline: bool = False
     """The body is in mainline TileLang: program order holds throughout, and a copy joins any two memories."""
     library: bool = False
-    """The body is an operator of this project's, so how it would fare under TileLang-Ascend is no user's concern."""
+    """The body is an operator of this project's, or in the 950 dialect, so TileLang-Ascend's faults do not matter."""
 
 
 @node

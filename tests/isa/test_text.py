@@ -221,6 +221,8 @@ OPERANDS = {
     Kind.ADDRESS: st.builds(Address, names, st.none() | registers, integers),
     Kind.LABEL: st.builds(Label, names),
     Kind.TEXT: st.text(),
+    Kind.VECTOR: st.builds(Named, names),
+    Kind.MASK: st.builds(Named, names),
 }
 
 
@@ -281,6 +283,7 @@ def test_any_listing_survives_printing_and_parsing(listing):
 
 def test_every_form_of_every_instruction_survives():
     examples = {Kind.RESULT: Register(1), Kind.ADDRESS: Address("x", None, 0), Kind.LABEL: Label("l"), Kind.TEXT: "t"}
+    examples |= {Kind.VECTOR: Named("v1"), Kind.MASK: Named("m1")}
     body = tuple(
         Instruction(opcode, form, tuple(examples.get(operand.kind, 3) for operand in opcode.operands))
         for opcode in OPCODES.values()

@@ -77,10 +77,10 @@ class Request:
     def resolve(self) -> Settings:
         """Check every keyword. A supervisor's settings come first, and the environment fills what is left open."""
         asked = replace(self, **supervisor.current.settings) if supervisor.current.settings else self
-        _choice("target", asked.target or "auto", _TARGETS)
+        target = _choice("target", asked.target or "auto", _TARGETS)
         _choice("execution_backend", asked.execution_backend or "auto", _BACKENDS)
         options = Options(
-            platform=load_platform(determine_platform(asked.platform)),
+            platform=load_platform(determine_platform(asked.platform, target)),
             opt_level=int(_choice_or_default("opt_level", asked.opt_level, _OPT_LEVELS, "1")),
             disabled=_pass_names(self.disable_passes) | _pass_names(asked.disable_passes),
             choices=_fixed_choices(asked.choices or {}),

@@ -2,7 +2,7 @@
 
 from typing import NoReturn
 
-from tilelang.language import threads, tile
+from tilelang.language import simd, threads, tile
 from tilelang.language.allocation import (
     alloc_fragment,
     alloc_global,
@@ -74,6 +74,7 @@ from tilelang.language.printing import dump_tensor, printf
 from tilelang.language.program import PrimFunc, dyn, func_attr, macro, prim_func, symbolic
 from tilelang.language.reduce_ascend import reduce_max, reduce_min, reduce_sum
 from tilelang.language.scalars import ScalarType
+from tilelang.language.simd.region import SimdVF
 from tilelang.language.swizzle import use_swizzle
 from tilelang.language.sync import (
     barrier_all,
@@ -104,6 +105,7 @@ __all__ = [
     "symbolic", "sync_all", "tanh", "tile", "trunc", "truncdiv", "truncmod", "uint16", "uint32", "uint64", "uint8",
     "unroll", "use_swizzle", "vectorized", "view", "wait_cross_flag", "wait_flag",
     "alloc_BT", "alloc_FP", "alloc_sparse_index", "fixpipe", "img2col", "load_nz", "mma_sparse",
+    "SimdVF", "simd",
 ]  # fmt: skip
 __all__ += threads.__all__
 

@@ -113,6 +113,10 @@ class _Assembly:
                 f"T.asm does not take {opcode.mnemonic}",
                 hint="write loops, scalar work, printing and signals between cores as statements around it",
             )
+        if any(operand.sub_block is not None for operand in opcode.operands):
+            raise CompileError(
+                f"T.asm does not take {opcode.mnemonic}, which writes to another core", hint="use T.copy"
+            )
         given: list[Expr | Address | str] = []
         for operand, value in zip(opcode.operands, values, strict=True):
             if isinstance(value, listing.Address):

@@ -51,6 +51,8 @@ class Builder:
         self.loc = loc
         """The statement being read."""
         self.dialect = Dialect.WHOLE_TENSOR
+        self.target = "auto"
+        """It is "ascend" once a launch of the 950 dialect has been read."""
         self.names = Names()
         self.scope: Mapping[str, Any] = {}
         """The names that the statement being read can see."""

@@ -30,6 +30,8 @@ class PrimFunc:
     """A kernel that has been read, and is ready for `tilelang.compile`."""
 
     kernel: Kernel
+    target: str = "auto"
+    """The default for the `target` of `tilelang.compile`."""
 
     @property
     def name(self) -> str:
@@ -56,7 +58,7 @@ def prim_func(func: Callable[..., Any] | None = None, private: bool = False, che
         source = read_source(func)
         builder = Builder(source.location(source.tree))
         with builder.active(), builder.at(builder.loc):
-            return PrimFunc(_read_kernel(source, builder))
+            return PrimFunc(_read_kernel(source, builder), builder.target)
     except CompileError as error:
         raise error.with_traceback(None) from error.__cause__  # the evaluator's frames would bury the message
 
@@ -82,7 +84,7 @@ def _read_kernel(source: Source, builder: Builder) -> Kernel:
         tuple(params),
         tuple(symbols),
         tuple(body),
-        check_shapes=all(stmt.mainline for stmt in body if isinstance(stmt, Launch)),
+        check_shapes=all(stmt.mainline or stmt.library for stmt in body if isinstance(stmt, Launch)),
         notices=tuple(dict.fromkeys([*builder.notices, *dropped])),
         loc=builder.loc,
     )

@@ -51,6 +51,8 @@ def compile(
 
 
 def _build(func: object, request: Request, settings: Settings) -> JITKernel:
+    if isinstance(func, PrimFunc) and func.target != "auto" and request.target in ("auto", None):
+        settings = replace(request, target=func.target).resolve()
     source = Source.of(func, settings)
     if not settings.options.choices and (tuned := winners.recall(source.identity)):
         source = replace(source, options=replace(source.options, choices=tuple(sorted(tuned.items()))))

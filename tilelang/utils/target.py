@@ -8,13 +8,15 @@ DEFAULT_PLATFORM = "A3"
 _PLATFORMS_BY_DEVICE_NAME = {"910B": "A2", "910_93": "A3", "910C": "A3", "950": "A5", "910_95": "A5", "910": "A2"}
 
 
-def determine_platform(platform: Any = "auto") -> Any:
-    """`platform` if it is explicit; else $TL_PLATFORM; else the chip of torch's npu device; else A3."""
+def determine_platform(platform: Any = "auto", target: str = "auto") -> Any:
+    """`platform` if it is explicit; else $TL_PLATFORM; else the target's; else that of torch's npu device; else A3."""
     if platform not in ("auto", None):
         return platform
     chosen = os.environ.get("TL_PLATFORM", "").strip()
     if chosen not in ("", "auto"):
         return chosen
+    if target == "ascend":  # the dialect of the 950
+        return "A5"
     name = _device_name().upper()
     return next((chip for part, chip in _PLATFORMS_BY_DEVICE_NAME.items() if part in name), DEFAULT_PLATFORM)
 

@@ -41,10 +41,12 @@ from compiler.ir.text.operands import Operands, Unreadable, choose, items, read_
 from compiler.operations import OPERATIONS
 from isa_spec.dtypes import DType
 from isa_spec.errors import ListingError, excerpt
+from isa_spec.instructions import simd
 from isa_spec.listing import Location, Notice, Role
 from isa_spec.machine import Core, Memory
 from isa_spec.operand_syntax import read_mnemonic
 from isa_spec.record import Kind
+from isa_spec.simd.calls import record_from_text
 
 
 class _Indenter(Indenter):
@@ -227,6 +229,8 @@ class _Reader:
 
     def _instruction(self, loc: Location | None, name: Token, arguments: Any, mode: Token | None, lanes: Any) -> Stmt:
         opcode, form = read_mnemonic(str(name))
+        if opcode is simd.CALL and items(arguments):
+            opcode = record_from_text(str(self._operands.argument(items(items(arguments)[0])[1])))
         positions = (operand.name for operand in opcode.operands if not operand.named)
         given = {key or next(positions, None): value for key, value in map(items, items(arguments))}
         if len(given) < len(items(arguments)) or not set(given) <= {operand.name for operand in opcode.operands}:
