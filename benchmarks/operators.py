@@ -100,7 +100,7 @@ def attention(platform: str, heads: int = 8, seq: int = 8192, dim: int = 128) ->
                 kernel(q, k, v)[:, :, rows], weights / weights.sum(-1, keepdims=True) @ v.astype(np.float64)
             )
             profile = kernel.estimate()
-            took, written = profile.duration_us, profile.to_dict()["gm_written_bytes"] / q.nbytes
+            took, written = profile.duration_us, profile.timing.gm_written_bytes / q.nbytes
             figure = f"{took / full:.3f}x of full" if full else f"{at_peak / took:.1%} of the cube's peak"
             name = f"{'causal' if causal else 'full'} attention, {score_dtype} scores"
             print(f"{name}: {took:.1f} us, {figure}, writes {written:.1f}x its output to GM; {checked}")

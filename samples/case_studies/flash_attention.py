@@ -18,7 +18,7 @@ def study(heads=12, seq=2048, dim=128):
         overrides |= keywords
         kernel = ops.flash_attention(1, heads, seq, seq, dim, **overrides)
         profile = kernel.estimate()
-        pipes = profile.to_dict()["pipes"]
+        pipes = profile.pipes
         print(
             f"{change:32} {profile.duration_us:8.1f} us, cube {pipes['cube.m']:4.0%}, vector {pipes['vector.v']:4.0%}"
         )

@@ -36,7 +36,7 @@ def study(M=4096, N=4096, K=1024):
         overrides |= keywords
         kernel = ops.quant_matmul(M, N, K, **overrides)
         profile = kernel.estimate()
-        print(f"{change:32} {profile.duration_us:8.1f} us, cube {profile.to_dict()['pipes']['cube.m']:4.0%} busy")
+        print(f"{change:32} {profile.duration_us:8.1f} us, cube {profile.pipes['cube.m']:4.0%} busy")
 
     rng = np.random.default_rng(0)
     a, b = rng.integers(-128, 128, (M, K), np.int8), rng.integers(-128, 128, (N, K), np.int8)

@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from isa_spec.platform import load_platform
 from tilelang import ops
+from tilelang.utils.target import determine_platform
 
 STEPS = [
     ("small tiles", {"schedule": "data-parallel", "block_M": 64, "block_N": 128, "swizzle": 1, "stagger": False}),
-    ("tiles that fill L0C", {"block_M": 128, "block_N": 256}),
+    ("larger tiles", {"block_M": 128, "block_N": 256}),
     ("bands, and staggered starts", {"swizzle": 3, "stagger": True}),
     ("the best data-parallel tiles", {"block_M": None, "block_N": None}),
     ("split-K", {"schedule": "split-k"}),
@@ -15,14 +17,16 @@ STEPS = [
 ]
 
 
-def study(M=1792, N=1280, K=4096):
+def study(M=1792, N=None, K=8192):
+    cores = load_platform(determine_platform()).cube_cores
+    N = N or (1280 if cores > 24 else 1024)  # a few tiles more than whole rounds of the cores
     overrides, times = {}, []
     for change, keywords in STEPS:
         overrides |= keywords
         kernel = ops.matmul(M, N, K, **overrides)
         profile = kernel.estimate()
         times.append(profile.duration_us)
-        print(f"{change:32} {profile.duration_us:8.1f} us, cube {profile.to_dict()['pipes']['cube.m']:4.0%} busy")
+        print(f"{change:32} {profile.duration_us:8.1f} us, cube {profile.pipes['cube.m']:4.0%} busy")
 
     rng = np.random.default_rng(0)
     a, b = (rng.standard_normal(shape, np.float32).astype(np.float16) for shape in ((M, K), (K, N)))

@@ -46,7 +46,7 @@ def test_cores_share_the_keys_when_queries_are_few(platform, causal, seq_kv):
         1, 2, 40, seq_kv, 32, causal, splits=6, block_M=32, block_N=64, scale=3, platform=platform, **STRICT
     )
     assert_close(kernel(q, k, v), attention(q, k, v, np.tri(40, seq_kv, seq_kv - 40, bool) | (not causal), 3), 1e-3)
-    assert kernel.estimate().to_dict()["cores"]["cube"] == 24
+    assert kernel.estimate().timing.cores["cube"] == 24
 
 
 def test_float16_scores_move_fewer_bytes():
@@ -56,12 +56,12 @@ def test_float16_scores_move_fewer_bytes():
         for name in ("float16", "float32")
     )
     assert_close(narrow(q, k, v), attention(q, k, v), 2e-3)
-    assert wide.estimate().to_dict()["gm_bytes"] - narrow.estimate().to_dict()["gm_bytes"] == 256 * 512 * 2 * 2
+    assert wide.estimate().timing.gm_bytes - narrow.estimate().timing.gm_bytes == 256 * 512 * 2 * 2
 
 
 def test_on_the_950_only_the_output_is_written_to_gm():
     profile = ops.flash_attention(1, 16, 512, 512, 128, True, platform="A5").estimate()
-    assert profile.to_dict()["gm_written_bytes"] == 16 * 512 * 128 * 2
+    assert profile.timing.gm_written_bytes == 16 * 512 * 128 * 2
 
 
 def test_a_diagonal_from_the_top_left():

@@ -56,7 +56,7 @@ def test_a_shared_right_operand_and_a_relu_need_no_vector_core():
     a, b = normal((2, 48, 64)), normal((64, 32))
     kernel = ops.matmul(48, 32, 64, batch=2, shared_B=True, activation="relu", **STRICT)
     assert_close(kernel(a, b), np.maximum(f64(a) @ f64(b), 0), 1e-3)
-    assert not kernel.estimate().to_dict()["cores"].get("vector")
+    assert not kernel.estimate().timing.cores.get("vector")
 
 
 @pytest.mark.parametrize("at_call", [False, True])
