@@ -101,7 +101,7 @@ class Events:
         return values
 
     def by_site(self, amounts: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        return np.bincount(self.site[rows], amounts, len(self.sites) + 1)
+        return np.bincount(self.site[rows], amounts, len(self.sites) + 1).astype(float)
 
     @cached_property
     def transfers(self) -> np.ndarray:

@@ -103,6 +103,7 @@ class _ChangedModel(TimingModel):
         if change.skipped is not None:  # every instruction gets a twin that does nothing
             words[events.position[own & change.skipped]] += len(program.varying)
             program.actions += tuple(Action(step=Step.WORK, pipe=each.pipe) for each in program.actions[1:])
+            program.addresses = view(np.append(program.addresses, program.addresses[1:]))
             program.varying = view(np.tile(program.varying, 2))
         return program
 

@@ -17,7 +17,7 @@ _FLAGS = (
         "--host-resolver-rules=MAP * ~NOTFOUND",
     ),
 )
-_PATIENCE_SECONDS = 120
+_PATIENCE_SECONDS = 60
 
 
 def find_chromium():

@@ -24,16 +24,23 @@ _SYNC_NAMES: dict[int, str] = {
     Step.WAIT_CROSS: "WAIT_FLAG_DEVI",
     Step.END: "END",
 }
+_SHORTEST_NS = 2
 _FLAGS = (Step.SET_FLAG, Step.WAIT_FLAG)
 
 
 def chrome_trace(detail: Detail, name: str) -> str:
     timeline = Timeline(detail, with_flags=True)
-    about = {"kernel": name, "platform": detail.events.platform.name, "shows": timeline.description}
-    events = ",\n".join(
-        [*map(json.dumps, _tracks(detail, timeline)), *_slices(detail, timeline), *_arrows(detail, timeline)]
-    )
-    return f'{{"displayTimeUnit": "ns", "otherData": {json.dumps(about)}, "traceEvents": [\n{events}\n]}}\n'
+    events, own = detail.events, timeline.slice_of_row
+    rows = np.flatnonzero((events.setter != NONE) & (own != NONE) & (own[events.setter] != NONE))
+    sets, waits = own[events.setter[rows]], own[rows]
+    start, end = _nanoseconds(detail, timeline, sets, waits)
+    about = {"kernel": name, "platform": events.platform.name, "shows": timeline.description}
+    lines = [*map(json.dumps, _tracks(detail, timeline)), *_slices(detail, timeline, start, end)]
+    # Perfetto draws an arrow from the slice that starts first, so a wait that began before its set gets a mark.
+    held = waits[start[waits] <= start[sets]]
+    lines += map(_release, timeline.track[held].tolist(), (end[held] - _SHORTEST_NS).tolist())
+    text = ",\n".join([*lines, *_arrows(timeline.track[sets], end[sets] - 1, timeline.track[waits], end[waits] - 1)])
+    return f'{{"displayTimeUnit": "ns", "otherData": {json.dumps(about)}, "traceEvents": [\n{text}\n]}}\n'
 
 
 def _ids(track: int) -> dict[str, int]:
@@ -51,14 +58,30 @@ def _tracks(detail: Detail, timeline: Timeline) -> Iterator[dict[str, Any]]:
         yield {"ph": "M", "name": "thread_name", **_ids(track), "args": {"name": PIPE_NAMES.get(pipe, pipe.upper())}}
 
 
-def _nanoseconds(detail: Detail, ticks: np.ndarray) -> np.ndarray:
-    """Perfetto rounds to whole nanoseconds. Rounding both ends here keeps neighbours from overlapping."""
-    return np.rint(ticks * (1e3 / (TICKS_PER_CYCLE * detail.events.platform.clock_mhz))).astype(np.int64)
+def _nanoseconds(
+    detail: Detail, timeline: Timeline, sets: np.ndarray, waits: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each slice's start and end in Perfetto's unit.
+
+    An arrow is tied to the slice that is open at its time, and must run forwards. So every slice is made long enough
+    to hold an arrow's end, which may delay its neighbours by a few nanoseconds.
+    """
+    scale = 1e3 / (TICKS_PER_CYCLE * detail.events.platform.clock_mhz)
+    start, end = (np.rint(ticks * scale).astype(np.int64) for ticks in (timeline.start, timeline.end))
+    end = np.maximum(end, start + _SHORTEST_NS)
+    room = int(end.max(initial=0)) + 4 * _SHORTEST_NS * len(end)  # keeps one track from pushing the next
+    offset = timeline.track * np.int64(room) - _SHORTEST_NS * np.arange(len(end))
+    while True:
+        end = np.maximum.accumulate(end + offset) - offset
+        if not (early := end[waits] <= end[sets]).any():
+            break
+        end[waits[early]] = end[sets[early]] + 1
+    is_next = np.diff(timeline.track, prepend=-1) == 0
+    return np.maximum(start, np.roll(end, 1) * is_next), end
 
 
-def _slices(detail: Detail, timeline: Timeline) -> Iterator[str]:
+def _slices(detail: Detail, timeline: Timeline, start: np.ndarray, end: np.ndarray) -> Iterator[str]:
     events = detail.events
-    start, end = _nanoseconds(detail, timeline.start), _nanoseconds(detail, timeline.end)
     ids, is_flag = np.zeros(len(start), np.int64), np.isin(events.step[timeline.row], _FLAGS)
     ids[is_flag] = events.column(ID, timeline.row[is_flag])
     columns = (events.site[timeline.row], timeline.what, ids, timeline.track, start, end, events.block[timeline.row])
@@ -97,14 +120,13 @@ def _described(detail: Detail, number: int, what: int, flag: int) -> dict[str, A
     return {"name": name, "cat": category, "args": args}
 
 
-def _arrows(detail: Detail, timeline: Timeline) -> Iterator[str]:
-    """From each set to its wait. An end of an arrow belongs to the slice that is open at its time."""
-    events, own = detail.events, timeline.slice_of_row
-    waits = np.flatnonzero((events.setter != NONE) & (own != NONE) & (own[events.setter] != NONE))
-    sets, waits = own[events.setter[waits]], own[waits]
-    sent = _nanoseconds(detail, timeline.start[sets])
-    begun, ended = _nanoseconds(detail, timeline.start[waits]), _nanoseconds(detail, timeline.end[waits])
-    columns = (timeline.track[sets], sent, timeline.track[waits], np.maximum(np.maximum(begun, ended - 1), sent))
+def _release(track: int, start: int) -> str:
+    times = f'"ts": {start / 1000}, "dur": {_SHORTEST_NS / 1000}'
+    return f'{{"ph": "X", {_track_text(track)}, {times}, "name": "RELEASED", "cat": "sync"}}'
+
+
+def _arrows(*columns: np.ndarray) -> Iterator[str]:
+    """From the track and time of each set to those of its wait."""
     for number, (source, first, target, last) in enumerate(zip(*(each.tolist() for each in columns), strict=True)):
         common = f'"name": "flag", "cat": "sync", "id": {number + 1}'
         yield f'{{"ph": "s", {common}, {_track_text(source)}, "ts": {first / 1000}}}'

@@ -50,6 +50,11 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else "?" for each in text)
 
 
+def _whole(report: Report) -> float:
+    """What shares are taken of."""
+    return report["duration_us"] or 1
+
+
 def _advice(report: Report) -> Iterator[str]:
     for number, advice in enumerate(report["advice"], 1):
         yield from textwrap.wrap(
@@ -60,7 +65,7 @@ def _advice(report: Report) -> Iterator[str]:
 
 
 def _bounds(report: Report) -> Iterator[str]:
-    limits, duration = report["limits"], report["duration_us"] or 1
+    limits, duration = report["limits"], _whole(report)
     notes = {"issue": "the busiest scalar unit", "launch": "comes on top of the others"}
     if limits["binding"]:
         notes["compute"] = f"cube {microseconds(limits['cube_us'])} us, vector {microseconds(limits['vector_us'])} us"
@@ -82,7 +87,7 @@ def _bounds(report: Report) -> Iterator[str]:
 
 
 def _pipes(report: Report) -> Iterator[str]:
-    duration, rows = report["duration_us"], [("pipe", "busy", "stalled", "idle", "", "stalled by")]
+    duration, rows = _whole(report), [("pipe", "busy", "stalled", "idle", "", "stalled by")]
     for pipe, times in report["pipe_time"].items():
         busy, stalled, idle = (times[f"{name}_us"] / duration for name in ("busy", "stalled", "idle"))
         if busy:
@@ -115,7 +120,7 @@ def _memory(report: Report) -> Iterator[str]:
 
 
 def _cores(report: Report) -> Iterator[str]:
-    duration, rows = report["duration_us"], [["kind", "cores", "busy", "stalled", "idle", "busy for", "blocks each"]]
+    duration, rows = _whole(report), [["kind", "cores", "busy", "stalled", "idle", "busy for", "blocks each"]]
     for kind, word in (("cube", "cubecore"), ("vector", "veccore")):
         if cores := [each for each in report["core_time"] if word in each["core"]]:
             means = (sum(each[f"{name}_us"] for each in cores) / len(cores) for name in ("busy", "stalled", "idle"))
@@ -141,7 +146,7 @@ def _range(spell: Any, values: Iterable[float]) -> str:
 
 
 def _critical_path(report: Report) -> Iterator[str]:
-    yield from textwrap.wrap(_largest(report["critical_path"], report["duration_us"] or 1, count=12), _WIDTH)
+    yield from textwrap.wrap(_largest(report["critical_path"], _whole(report), count=12), _WIDTH)
 
 
 def _lines(report: Report) -> Iterator[str]:
@@ -153,7 +158,7 @@ def _instructions(report: Report) -> Iterator[str]:
 
 
 def _hotspots(report: Report, entries: Sequence[Report], text: str) -> Iterator[str]:
-    duration, rows = report["duration_us"], [("", "critical", "busy", text, "stalled by")]
+    duration, rows = _whole(report), [("", "critical", "busy", text, "stalled by")]
     for entry in entries[:_MOST_ROWS]:
         if max(entry["critical_us"], entry["busy_us"]) > _VISIBLE * duration:
             shares = f"{entry['critical_us'] / duration:.1%}", f"{entry['busy_us'] / duration:.1%}"

@@ -23,8 +23,7 @@ class Timeline:
         stalled[stalls.row[stalls.start >= events.issued[stalls.row]]] = True
         is_flag = np.isin(events.step, (Step.SET_FLAG, Step.SET_CROSS, Step.WAIT_FLAG)) & with_flags
         instants = np.flatnonzero(is_flag & ~stalled)
-        # A wait that ends while earlier work is still completing is drawn where the pipe goes on.
-        moment = np.where(events.step[instants] == Step.WAIT_FLAG, events.left[instants], events.signalled[instants])
+        moment = events.left[instants]
         first = events.scalar_start[scalar]
         parts = (
             (instants, events.pipe[instants], moment, moment, np.full(len(instants), WORK)),
@@ -46,9 +45,10 @@ class Timeline:
         kept = np.flatnonzero(events.core[row] < shown * CORES_PER_AI_CORE)
         until = np.partition(start[kept], most)[most] if len(kept) > most else events.total + 1
         kept = kept[start[kept] < until]
-        order = kept[np.lexsort((start[kept], track[kept]))]
+        order = kept[np.lexsort((start[kept], row[kept], track[kept]))]
         self.row, self.track, self.start, self.what = row[order], track[order], start[order], what[order]
         self.end = _clipped(self.track, self.start, end[order])
+        """A slice of no length may lie inside the one before."""
 
         self.slice_of_row = np.full(len(events), NONE)
         """The slice that shows a row on its own pipe."""

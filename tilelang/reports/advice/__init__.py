@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from tilelang.reports import words
-from tilelang.reports.advice import instructions, memory, overlap, settings, tiles
-from tilelang.reports.advice.case import LEAST_GAIN, Advice, Case
+from tilelang.reports.advice import barriers, instructions, memory, overlap, settings, tiles
+from tilelang.reports.advice.case import LEAST_GAIN, LEAST_PLAIN_GAIN, Advice, Case
 
 if TYPE_CHECKING:
     from tilelang.runtime.profile import Profile
@@ -24,24 +24,28 @@ class Rule:
     same gain, this rule's advice is dropped."""
     whole_tensor: bool = False
     """The author of a whole-tensor kernel can follow it too."""
+    least_gain: float = LEAST_GAIN
 
 
-_SPECIFIC = ("scalar-loop", "surplus-barrier", "misaligned-rows", "repeated-loads")
+_SPECIFIC = ("scalar-loop", "surplus-barrier", "surplus-sync", "misaligned-rows", "repeated-loads")
 RULES = (
     Rule(settings.disabled_passes, whole_tensor=True),
     Rule(instructions.scalar_loops, yields_to=("misaligned-rows",), whole_tensor=True),
     Rule(instructions.bank_conflicts, yields_to=("misaligned-rows",)),
-    Rule(memory.misaligned_rows, whole_tensor=True),
+    Rule(memory.misaligned_rows, whole_tensor=True, least_gain=LEAST_PLAIN_GAIN),
     Rule(memory.repeated_loads),
     Rule(memory.l2_bypass),
-    Rule(overlap.barriers),
-    Rule(overlap.double_buffering, yields_to=(*_SPECIFIC, "bank-conflict")),
+    Rule(barriers.surplus_sync, least_gain=LEAST_PLAIN_GAIN),
+    Rule(overlap.double_buffering, yields_to=(*_SPECIFIC, "bank-conflict"), least_gain=LEAST_PLAIN_GAIN),
     Rule(overlap.hand_offs),
     Rule(tiles.small_tiles, yields_to=(*_SPECIFIC, "double-buffer", "starved-cube", "thin-last-wave")),
     Rule(tiles.too_few_blocks, yields_to=("scalar-loop",)),
     Rule(tiles.uneven_work),
 )
 _MOST_OF_A_GAIN = 0.7
+_NOT_MUCH_SLOWER = 1.5
+_QUICK_TO_TIME = 1_000_000
+"""Events. opt_level 2 times many candidates, so a longer kernel tries it only if nothing else helps."""
 _NEAR_THE_BOUND = 0.8
 
 
@@ -51,16 +55,25 @@ def advise(profile: Profile) -> list[Advice]:
     if case.bound_us > (1 - LEAST_GAIN) * case.duration_us or not case.launches:
         return [_verdict(case)]
     rules = [rule for rule in RULES if rule.whole_tensor or not case.is_whole_tensor]
-    found = [(rule, advice) for rule in rules for advice in rule.find(case) if advice.gain >= LEAST_GAIN]
+    found = [(rule, advice) for rule in rules for advice in rule.find(case) if advice.gain >= rule.least_gain]
     everything = [advice for _, advice in found]
     kept = [advice for rule, advice in found if not _is_explained(rule, advice, everything)]
     kept.sort(key=lambda advice: -advice.gain_us)
+    if kept and len(case.events) > _QUICK_TO_TIME:
+        return kept
     return _with_overruling(kept, settings.overruling(case)) or [_verdict(case)]
 
 
 def _is_explained(rule: Rule, advice: Advice, others: Sequence[Advice]) -> bool:
-    causes = (other for other in others if other.kind in rule.yields_to or other.settings and other.kind == advice.kind)
-    return any(other is not advice and other.gain_us >= _MOST_OF_A_GAIN * advice.gain_us for other in causes)
+    def is_cause(other: Advice) -> bool:
+        is_a_setting_for_it = bool(other.settings) and other.kind == advice.kind and other is not advice
+        return other.kind in rule.yields_to or is_a_setting_for_it
+
+    return any(is_cause(other) and _does_as_well(other, advice) for other in others)
+
+
+def _does_as_well(one: Advice, other: Advice) -> bool:
+    return one.gain_us >= _MOST_OF_A_GAIN * other.gain_us and one.predicted_us <= _NOT_MUCH_SLOWER * other.predicted_us
 
 
 def _with_overruling(found: list[Advice], overruling: Advice | None) -> list[Advice]:
@@ -69,7 +82,7 @@ def _with_overruling(found: list[Advice], overruling: Advice | None) -> list[Adv
         return found
     if not found:
         return [overruling]
-    if overruling.gain_us < _MOST_OF_A_GAIN * found[0].gain_us:
+    if not _does_as_well(overruling, found[0]):
         return sorted([*found, overruling], key=lambda advice: -advice.gain_us)
     aside = f" (or compile with -O 2, for {words.microseconds(overruling.predicted_us)} us)"
     return [replace(found[0], change=found[0].change + aside), *found[1:]]

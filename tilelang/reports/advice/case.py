@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
 LEAST_GAIN = 0.1
 """The share of the duration that a change must save to be worth advising."""
-_STARVED_BELOW = 0.6
+LEAST_PLAIN_GAIN = 0.05
+"""The same for a plain fault, whose remedy costs little."""
 
 
 @dataclass(frozen=True)
@@ -103,19 +104,20 @@ class Case:
         floor = self.bound_us + sum(launch.start_us for launch in self.detail.launches)
         return Advice(kind, problem, change, location, self.duration_us, max(duration_us, floor))
 
-    def with_ir(self, kernel: Kernel, options: Options | None = None) -> float | None:
-        """Compile and time other IR in place of the front end's."""
+    def compiled(self, kernel: Kernel, options: Options | None = None) -> Listing | None:
+        """The listing of other IR in place of the front end's."""
         assert self.source is not None
         changed = replace(self.source, kernel=kernel, options=options or self.source.options)
-        if changed == self.source:
-            return self.duration_us
         progress.tell("trying changes")
         try:
-            listing = changed.listing()
+            return self.listing if changed == self.source else changed.listing()
         except (ValueError, InternalError) as error:
             logger.debug("a trial did not compile: %s", error)
             return None
-        return self.with_listing(listing, changed.options)
+
+    def with_ir(self, kernel: Kernel, options: Options | None = None) -> float | None:
+        listing = self.compiled(kernel, options)
+        return listing and self.with_listing(listing, options)
 
     def with_listing(self, listing: Listing, options: Options | None = None) -> float | None:
         if listing == self.listing:
@@ -130,7 +132,7 @@ class Case:
     @cached_property
     def _own_estimate(self) -> float:
         """It differs from the duration if it is sampled, or if the call's tensors overlapped."""
-        return self._estimate(self.subject.kernel.simulator)
+        return self.duration_us if self.profile.estimated else self._estimate(self.subject.kernel.simulator)
 
     def _estimate(self, simulator: Simulator) -> float:
         timing = simulator.estimate(self.subject.scalars, self.subject.tensors, self.subject.kernel.run_options).timing
@@ -150,7 +152,7 @@ class Case:
             (durations[each.number] - each.start_us) * each.span_us / (each.sampled_span_us or 1) for each in launches
         ]
 
-    def starvation(self, launch: LaunchDetail) -> str:
+    def starvation(self, launch: LaunchDetail, below: float = 0.5) -> str:
         """A clause for the start of a problem, if the cube is mostly waiting."""
         busy = launch.timing.pipes.get("cube.m", 0) * launch.timing.duration_us / launch.span_us
-        return f"The cube is starved, and busy only {busy:.0%} of the time. " * (0 < busy < _STARVED_BELOW)
+        return f"The cube is starved, and busy only {busy:.0%} of the time. " * (0 < busy < below)

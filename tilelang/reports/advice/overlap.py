@@ -1,72 +1,25 @@
-"""Advice on pipes and cores that wait for one another: barriers, single buffers and hand-offs."""
+"""Advice on pipes and cores that wait for one another: single buffers and hand-offs."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from backend_sim import FindingKind
 from backend_sim.detail.accounts import Cause
 from backend_sim.timing.actions import ID, Step
 from backend_sim.timing.chip import CUBE
 from compiler.ir.nodes import For, Kernel, Launch, Op
 from compiler.ir.traverse import find, statements
-from compiler.operations.sync import BARRIER, WAIT_FLAG
-from isa_spec.listing import Address, Instruction, Location
-from isa_spec.machine import Memory
-from isa_spec.record import Effect
+from isa_spec.listing import Address, Location
+from isa_spec.machine import Memory, Pipe
 from tilelang.reports import words
 from tilelang.reports.advice import rewrites
-from tilelang.reports.advice.case import LEAST_GAIN, Advice, Case
+from tilelang.reports.advice.case import LEAST_GAIN, LEAST_PLAIN_GAIN, Advice, Case
 from tilelang.reports.detail import LaunchDetail
 
-_AUTOMATIC = "let TL_ASCEND_AUTO_SYNC place the flags"
+_WELL_FED = 0.75
 _LEAST_HANDOFFS = 3
 _LEAST_GAIN_OF_A_STAGE = 0.15
-
-
-def barriers(case: Case) -> Iterator[Advice]:
-    """Hand-placed sync that holds up more than it has to."""
-    surplus = {each.locations[0] for each in case.profile.findings if each.kind == FindingKind.SURPLUS_SYNC}
-    if case.source is None:
-        yield from _barriers_of_a_listing(case, surplus)
-        return
-    kernel, stalled = case.source.kernel, _stalls_by_line(case)
-    placed = [op for op in rewrites.hand_sync(kernel) if op.operation in (BARRIER, WAIT_FLAG)]
-    placed.sort(key=lambda op: (op.operation is not BARRIER, -stalled.get(op.loc, 0)))
-    needless = [op for op in placed if op.operation is BARRIER and op.loc in surplus]
-    if needless and case.gains(duration := case.with_ir(rewrites.without(kernel, needless))):
-        yield case.tried("surplus-barrier", *_needless(case, [op.loc for op in needless]), needless[0].loc, duration)
-    elif placed and (placed[0].operation is BARRIER or rewrites.is_automatic(kernel) or placed[0].loc in surplus):
-        first = placed[0]
-        what = "barrier" if first.operation is BARRIER else "wait"
-        problem = f"A surplus {what} at {words.lines(first.loc)} holds up pipes that need not wait"
-        change = "Remove it; automatic sync orders the pipes already"
-        if len(placed) > 1 or not rewrites.is_automatic(kernel):
-            change = f"Remove the sync at {words.lines(*(op.loc for op in placed))}, and {_AUTOMATIC}"
-        yield case.tried(
-            "surplus-barrier", problem, change, first.loc, case.with_ir(rewrites.with_automatic_sync(kernel))
-        )
-
-
-def _barriers_of_a_listing(case: Case, surplus: set[Location]) -> Iterator[Advice]:
-    sites = [site for site in case.events.sites if site.effect is Effect.BARRIER and site.location in surplus]
-    if sites:
-        rows = np.isin(case.events.site, [site.number for site in sites])
-        places = [site.location for site in sites]
-        yield case.predicted("surplus-barrier", *_needless(case, places), places[0], case.replayed(skipped=rows))
-
-
-def _needless(case: Case, places: list[Location | None]) -> tuple[str, str]:
-    return f"A surplus barrier at {words.lines(*places)} holds up the pipes, and orders nothing", "Remove it"
-
-
-def _stalls_by_line(case: Case) -> dict[Location | None, float]:
-    stalls = case.detail.accounts.stalls
-    by_line: dict[Location | None, float] = {}
-    for site, ticks in zip(case.events.sites, case.events.by_site(stalls.length, stalls.row), strict=False):
-        by_line[site.location] = by_line.get(site.location, 0) + ticks
-    return by_line
 
 
 def double_buffering(case: Case) -> Iterator[Advice]:
@@ -84,7 +37,8 @@ def double_buffering(case: Case) -> Iterator[Advice]:
             change = f"Double-buffer the loop at {words.lines(*(loop.loc for loop in loops))} with T.Pipelined"
             problem = "Loads and compute take turns, as each buffer has one version"
             staged = rewrites.with_stages(kernel, dict.fromkeys(loops, 2))
-            best = _better(case, best, _pipelined(case, launch, staged, problem, change, loops[0].loc))
+            advice = _pipelined(case, launch, staged, problem, change, loops[0].loc)
+            best = _better(best, advice, LEAST_PLAIN_GAIN if loops == tuple(innermost) else LEAST_GAIN)
     if launch.timing.blocks >= 2 * launch.capacity and len(launches := find(kernel, Launch)) == 1:
         place, staged = launches[0].loc, rewrites.with_stages(kernel, dict.fromkeys(innermost, 2))
         problem = f"Each of the {launch.timing.blocks:,} blocks drains its pipes before the next begins"
@@ -95,16 +49,16 @@ def double_buffering(case: Case) -> Iterator[Advice]:
         else:
             kind = "starved-cube" if len(launch.functions) > 1 and case.starvation(launch) else "persistent-blocks"
             advice = _tried(case, kind, launch, looping, problem, change, place)
-        best = _better(case, best, advice)
+        best = _better(best, advice, LEAST_GAIN)
     if best is None and launch.multiplies:
         best = _more_stages(case, kernel, [loop for loop in loading if loop.stages > 1])
     yield from filter(None, [best])
 
 
-def _better(case: Case, simpler: Advice | None, other: Advice) -> Advice | None:
+def _better(simpler: Advice | None, other: Advice, least_gain: float) -> Advice | None:
     """A larger change has to save more than the simpler one does already."""
     if simpler is None:
-        return other if case.gains(other.predicted_us) else None
+        return other if other.gain >= least_gain else None
     return other if other.gain_us > 2 * simpler.gain_us else simpler
 
 
@@ -112,8 +66,8 @@ def _tried(
     case: Case, kind: str, launch: LaunchDetail, kernel: Kernel, problem: str, change: str, place: Location | None
 ) -> Advice:
     if rewrites.hand_sync(kernel) or not rewrites.is_automatic(kernel):
-        change += f", and {_AUTOMATIC} in place of your own flags and barriers"
-    starvation = case.starvation(launch) if kind != "persistent-blocks" else ""
+        change += f", and {rewrites.AUTOMATIC_SYNC} in place of your own flags and barriers"
+    starvation = case.starvation(launch, _WELL_FED) if kind != "persistent-blocks" else ""
     return case.tried(kind, starvation + problem, change, place, case.with_ir(_free_to_version(kernel)))
 
 
@@ -162,16 +116,13 @@ def _is_buffered_by_hand(case: Case, loop: For) -> bool:
     lines = {op.loc for op in own}
     targets: dict[object, set[str]] = {}
     for site in case.events.sites:
-        if site.location in lines and case.events.actions[site.number].step in (Step.TRANSFER, Step.WORK):
-            if len(addresses := _addresses(site.instruction)) == 2:
-                if addresses[0].register is not None:
-                    return True
-                targets.setdefault((site.location, addresses[1].base), set()).add(addresses[0].base)
+        addresses = [value for value in site.instruction.operands if isinstance(value, Address)]
+        if site.location in lines and site.pipe in (Pipe.MTE2, Pipe.MTE1) and len(addresses) == 2:
+            target, origin = addresses
+            if target.register is not None:
+                return True
+            targets.setdefault((site.location, origin.base), set()).add(target.base)
     return any(len(each) > 1 for each in targets.values())
-
-
-def _addresses(instruction: Instruction) -> list[Address]:
-    return [value for value in instruction.operands if isinstance(value, Address)]
 
 
 def hand_offs(case: Case) -> Iterator[Advice]:

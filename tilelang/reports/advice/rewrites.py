@@ -40,6 +40,8 @@ from compiler.passes.overrule.launches import repeated
 from isa_spec.listing import Location
 from isa_spec.machine import Memory
 
+AUTOMATIC_SYNC = "let TL_ASCEND_AUTO_SYNC place the flags"
+
 
 def hand_sync(kernel: Kernel) -> list[Op]:
     """The author's flags and barriers within a core."""

@@ -32,8 +32,10 @@ _SHARED = ("gm.hbm_bandwidth", "gm.l2_bandwidth")
 _AMPLE_LOAD = 32 << 10
 """A copy of this size hides its latency."""
 _LEAST_STEPS = 2
-_FULL_ENOUGH = 0.8
+_FULL_ENOUGH = 0.85
 _LEAST_GAIN_OF_BALANCE = 0.15
+_RAGGED_GRID = 1.1
+"""An allowance: the cube's tiles come in coarse sizes, so no grid of them divides the work exactly."""
 _TRUSTED_SHARE = 0.5
 """Of a predicted gain: what a changed argument must achieve to be the advice instead."""
 
@@ -50,7 +52,7 @@ def small_tiles(case: Case) -> Iterator[Advice]:
         (span,) = case.spans([launch], _resized(launch, growth, reuse))
         span *= 1 + min(growth / _steps(launch), 1) / 2  # larger tiles take longer to fill and drain the pipes
         place = case.detail.location(case.detail.costliest(rows, case.events.busy[rows]))
-        problem = f"Small tiles: a copy moves only {words.size(typical)}, so its latency outweighs it"
+        problem = f"Small tiles: a copy moves only {words.size(typical)}, so fixed costs weigh heavily"
         if reuse > 1 and (bound := case.profile.bound) and bound.input_bytes:
             again = case.profile.timing.gm_read_bytes / bound.input_bytes
             problem = (
@@ -120,6 +122,7 @@ def too_few_blocks(case: Case) -> Iterator[Advice]:
         change = _resized(launch, shrink, shrink if launch.multiplies else 1)
         shared = {key: change.scale.get(key, 1) / more for key in _SHARED}
         (span,) = case.spans([launch], replace(change, scale={**change.scale, **shared}))
+        span *= _RAGGED_GRID if launch.multiplies else 1
         ends = launch.span_us / _steps(launch) * (shrink == 1)  # filling and draining the pipes does not divide
         start = platform.value("launch.start") + (platform.cube_cores - 1) * platform.value("launch.per_core")
         duration = case.duration_us - launch.timing.duration_us + start + span / more + ends * (1 - 1 / more)
@@ -161,6 +164,7 @@ def uneven_work(case: Case) -> Iterator[Advice]:
         change = f"Deal the work evenly over a multiple of {capacity} blocks at {words.lines(place)}"
         change += ", or split the last tiles along K over all cores" * (launch.multiplies and kind == "thin-last-wave")
         memory_us = 1e6 * case.profile.timing.hbm_bytes / case.platform.hbm_bandwidth
+        share *= _RAGGED_GRID if launch.multiplies else 1
         span = max(launch.span_us * share, memory_us * launch.timing.duration_us / case.duration_us)
         advice = case.predicted(kind, problem, change, place, case.duration_us - launch.span_us + span)
         if case.gains(advice.predicted_us, least=_LEAST_GAIN_OF_BALANCE):

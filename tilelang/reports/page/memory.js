@@ -60,8 +60,8 @@ function drawBuffer(pen, colours, buffer) {
   const [scale, width] = [plotWidth() / (view.to - view.from), plotWidth()];
   let at = firstAbove(buffer.ends, view.from);
   while (at < buffer.starts.length && buffer.starts[at] < view.to) {
-    const left = Math.max((buffer.starts[at] - view.from) * scale, 0);
-    const span = Math.max(Math.min((buffer.ends[at] - view.from) * scale, width) - left, 1);
+    const left = Math.max(Math.floor((buffer.starts[at] - view.from) * scale), 0);
+    const span = Math.max(Math.min(Math.floor((buffer.ends[at] - view.from) * scale), width) - left, 1);
     pen.fillStyle = colours[buffer.scratch ? "scratch" : "load"];
     pen.fillRect(GUTTER + left, buffer.top, span, buffer.height);
     if (buffer.height > 10 && span > 16 && pen.measureText(buffer.name).width < span - 6) {

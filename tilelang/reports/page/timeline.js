@@ -62,14 +62,13 @@ function coverage(track, { totals, isCounted }, width) {
 function drawDense(pen, colours, track, top, height) {
   const width = plotWidth();
   const [work, stalls, marked] = [slices.work, slices.stalls, slices.marked].map((each) => coverage(track, each, width));
-  for (let column = 0; column < width; column++) {
-    const [busy, stalled] = [work(column) * height, stalls(column) * height];
-    pen.fillStyle = colours.stall;
-    pen.fillRect(GUTTER + column, top + height - busy - stalled, 1, stalled);
-    pen.fillStyle = colours[PIPE_COLOURS[track.pipe]];
-    pen.fillRect(GUTTER + column, top + height - busy, 1, busy);
-    pen.fillStyle = colours.critical;
-    pen.fillRect(GUTTER + column, top + height, 1, -marked(column) * height);
+  const layers = [["stall", (column) => work(column) + stalls(column)], [PIPE_COLOURS[track.pipe], work], ["critical", marked]];
+  for (const [colour, shareOf] of layers) {
+    pen.fillStyle = colours[colour];
+    for (let column = 0; column < width; column++) {
+      const share = shareOf(column);
+      if (share) pen.fillRect(GUTTER + column, top + height, 1, -share * height);
+    }
   }
 }
 
