@@ -5,6 +5,7 @@ with float64 on a sample of its rows. The 30 shapes of `auto` are only timed.
 """
 
 import argparse
+import json
 import math
 from collections.abc import Callable
 
@@ -16,7 +17,7 @@ from tilelang import ops
 from tilelang.runtime.kernel import JITKernel
 
 SCHEDULES = ("data-parallel", "split-k", "stream-k")
-THIN_LAST_ROUND = {"910B1": (1792, 1024, 16384), "950PR": (2304, 1024, 16384)}
+THIN_LAST_ROUND = {"910B1": (1792, 1024, 8192), "950PR": (1792, 1280, 8192)}
 SHAPES = [
     *((size, size, size) for size in (256, 512, 1024, 1536, 2048, 3072)),
     *((M, 4096, 4096) for M in (1, 16, 128, 384, 896)),
@@ -66,12 +67,27 @@ def stream_k(platform: str) -> None:
     room = load_platform(platform).capacity["l0c"]  # type: ignore[index]
     tiles = [{"block_M": m, "block_N": n} for m in sides for n in sides if room // 3 < m * n * 4 <= room]
     tiles += ops.matmul.space(M, N, K, schedule="data-parallel", **settings)
+    tiles += [{"block_M": m, "block_N": 384 - m, "stagger": False, "swizzle": 1} for m in (128, 256)]
     plain = min((time(ops.matmul(M, N, K, schedule="data-parallel", **t, **settings)), str(t)) for t in tiles)
     kernel = ops.matmul(M, N, K, schedule="stream-k", **settings)
     a, b, rows = normal(M, K), normal(K, N), some_rows(M)
     checked = error(kernel(a, b)[rows], a[rows].astype(np.float64) @ b.astype(np.float64))
     print(f"matmul {M} x {N} x {K}: stream-K {time(kernel):.1f} us, {1 - time(kernel) / plain[0]:.1%} less; {checked}")
     print(f"  the best of {len(tiles)} data-parallel tilings: {plain[0]:.1f} us with {plain[1]}")
+    print(f"  {overlap(kernel)}")
+
+
+def overlap(kernel: JITKernel) -> str:
+    """From the kernel's trace: when the vector cores add the pieces up, and what the cube cores do meanwhile."""
+    events = json.loads(kernel.estimate().to_trace())["traceEvents"]
+    spans = {name: [each for each in events if each.get("name") == name] for name in ("VADD", "COPY_UB_GM", "MMAD")}
+    start = min(each["ts"] for each in spans["VADD"] or spans["COPY_UB_GM"])
+    stop, end = (max(each["ts"] + each["dur"] for each in spans[name]) for name in ("COPY_UB_GM", "MMAD"))
+    during = sum(max(min(each["ts"] + each["dur"], stop) - max(each["ts"], start), 0) for each in spans["MMAD"])
+    busy = during / (stop - start) / len({each["pid"] for each in spans["MMAD"]})
+    return (
+        f"the reduction runs from {start:.1f} to {stop:.1f} us, with the cubes {busy:.0%} busy; they end at {end:.1f}"
+    )
 
 
 def auto(platform: str) -> None:

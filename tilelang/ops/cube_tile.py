@@ -23,7 +23,8 @@ def place_of(tile: Any, tiling: Tiling, swizzle: int) -> tuple[Any, Any, Any]:
     number = tile % (down * across)
     if swizzle > 1:
         number = T.use_swizzle(number, down, across, 1, 1, 1, off=swizzle, dir=int(down <= across))
-    return tile // (down * across), number // across * tiling.block_M, number % across * tiling.block_N
+    matrix = T.clamp(tile // (down * across), 0, tiling.product.batch - 1)  # the clamps tell the compiler the ranges
+    return matrix, T.clamp(number // across, 0, down - 1) * tiling.block_M, number % across * tiling.block_N
 
 
 def accumulator(tiling: Tiling) -> Any:
@@ -34,6 +35,11 @@ def strip_height(tiling: Tiling) -> int:
     """Rows of a tile that a vector core takes at a time: what UB holds twice over, in an even number of strips."""
     strips = 2 * T.ceildiv(tiling.block_M, 2 * max(_STRIP_ELEMENTS // tiling.block_N, 1))
     return int(T.ceildiv(tiling.block_M, strips))
+
+
+def own_strips(rows: Any, strip: int, vid: Any) -> Any:
+    """The vector cores take alternate strips of `rows` rows. This is how many fall to core `vid`."""
+    return T.ceildiv(T.max(rows - vid * strip, 0), 2 * strip)
 
 
 @T.macro

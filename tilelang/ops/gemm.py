@@ -30,7 +30,7 @@ from tilelang.ops.tiling import DATA_PARALLEL, SCHEDULES, SPLIT_K, Product, Tili
 from tilelang.runtime.kernel import JITKernel
 
 _FP8 = (DType.E4M3, DType.E5M2)
-_CLOSE = 1.3  # schedules that the rough model puts within this factor of its best are simulated
+_CLOSE_SCHEDULE, _CLOSE_TILE = 1.25, 1.1
 _MANY_ROUNDS = 20  # after so many, a thin last one costs under 5%, and the model's word is enough
 _TILINGS_TO_TRY = {"data-parallel": 14, "split-k": 5, "stream-k": 5}
 
@@ -108,6 +108,19 @@ def _check_group_sizes(M: int, inputs: Mapping[str, np.ndarray]) -> None:
         raise ArgumentError(f"the groups' sizes must be at least 0 and add up to M = {M}, but are {sizes.tolist()}")
 
 
+def _shortlist(ranked: list[list[Tiling]]) -> list[Tiling]:
+    """The tilings that the rough model cannot tell apart, which are worth simulating: two at most of each schedule."""
+    likeliest = min((found[0] for found in ranked), key=Tiling.cycles)
+    if likeliest.whole_tiles >= _MANY_ROUNDS * likeliest.cores:
+        return [likeliest]
+    close = []
+    for first, *others in ranked:
+        if first.cycles() <= _CLOSE_SCHEDULE * likeliest.cycles():
+            reshaped = (each for each in others if (each.block_M, each.block_N) != (first.block_M, first.block_N))
+            close += [first, *(each for each in islice(reshaped, 1) if each.cycles() <= _CLOSE_TILE * first.cycles())]
+    return close
+
+
 def _candidates(chip: Platform, **given: Any) -> Iterator[Overrides]:
     for found in _ranked(chip, given):
         for rank, tiling in enumerate(islice(found, _TILINGS_TO_TRY[found[0].schedule])):
@@ -159,12 +172,9 @@ def matmul(
     fixed = {"group_sizes": np.array(groups, np.int32)} if np.ndim(groups) else None  # type: ignore[arg-type]
     check = partial(_check_group_sizes, p.M) if shapes.groups and not fixed else None
 
-    best = [found[0] for found in ranked]
-    likeliest = min(best, key=Tiling.cycles)
-    margin = 1 if likeliest.whole_tiles >= _MANY_ROUNDS * likeliest.cores else _CLOSE
-    close = [each for each in best if each.cycles() <= margin * likeliest.cycles()]
     kernels = [
-        target.compile("matmul", gemm_kernel(tiling, shapes, epilogue, knobs), "C", fixed, check) for tiling in close
+        target.compile("matmul", gemm_kernel(tiling, shapes, epilogue, knobs), "C", fixed, check)
+        for tiling in _shortlist(ranked)[: 1 if check else None]  # sizes that come with each call cannot be simulated
     ]
     return min(kernels, key=lambda kernel: kernel.estimate().duration_us) if len(kernels) > 1 else kernels[0]
 

@@ -13,7 +13,7 @@ from compiler.ir.build import swapped_if
 from isa_spec.dtypes import DType
 from isa_spec.instructions.cube import accumulator_of
 from tilelang.ops.activations import ACTIVATIONS
-from tilelang.ops.cube_tile import FLIP, accumulator, at, multiply, place_of, strip_height
+from tilelang.ops.cube_tile import FLIP, accumulator, at, multiply, own_strips, place_of, strip_height
 from tilelang.ops.tiling import Tiling
 
 _PIECES_STORED, _ALL_PIECES_STORED = 0, 1
@@ -87,11 +87,10 @@ def gemm_kernel(tiling: Tiling, shapes: Shapes, epilogue: Epilogue, knobs: Knobs
         if by_vector:
             T.copy(acc, workspace[cid, :, :], unit_flag=FLIP)
             sums = T.alloc_ub((strip, block_N), wide)
-            for pair in T.Pipelined(T.ceildiv(strips, 2), num_stages=2):
+            for pair in T.Pipelined(own_strips(rows, strip, vid), num_stages=2):
                 top = (2 * pair + vid) * strip
-                if top < rows:
-                    T.copy(workspace[cid, top, 0], sums)
-                    finish(sums, bias, C, matrix, row + top, T.min(rows - top, strip), col)
+                T.copy(workspace[cid, top, 0], sums)
+                finish(sums, bias, C, matrix, row + top, T.min(rows - top, strip), col)
         else:
             relu = epilogue.activation == "relu"
             T.copy(acc, box(C, matrix, row, rows, col), enable_relu=relu, unit_flag=FLIP if unit_flag else 0)

@@ -6,7 +6,7 @@ from typing import Any
 import tilelang.language as T
 from isa_spec.dtypes import DType
 from isa_spec.platform import Platform
-from tilelang.ops.cube_tile import FLIP, accumulator, multiply, place_of, strip_height
+from tilelang.ops.cube_tile import FLIP, accumulator, multiply, own_strips, place_of, strip_height
 from tilelang.ops.factory import FLOATS, Overrides, Target, element_type, optional_number, switch, tunable, whole_number
 from tilelang.ops.gemm import checked_blocks, tile_overrides
 from tilelang.ops.tiling import DATA_PARALLEL, Product, Tiling, tilings
@@ -42,16 +42,17 @@ def quant_matmul_kernel(
                 T.copy(acc, workspace[cid, :, :], unit_flag=FLIP)
 
                 T.copy(scale[col], by_column)
-                for pair in T.Pipelined(T.ceildiv(block_M, 2 * strip), num_stages=2):
+                rows = T.min(M - row, block_M)
+                for pair in T.Pipelined(own_strips(rows, strip, vid), num_stages=2):
                     top = (2 * pair + vid) * strip
-                    if top < block_M and row + top < M:
-                        T.copy(workspace[cid, top, 0], sums)
-                        T.copy(token_scale[row + top], by_row)
-                        for i, j in T.Parallel(strip, block_N):
-                            scaled[i, j] = T.cast(sums[i, j], "float32") * by_column[j] * by_row[i]
-                        T.copy(scaled, result)
-                        rows = T.min(block_M - top, strip)
-                        T.copy(result, out[row + top : row + top + rows, col : col + block_N])
+                    T.copy(workspace[cid, top, 0], sums)
+                    T.copy(token_scale[row + top], by_row)
+                    for i, j in T.Parallel(strip, block_N):
+                        scaled[i, j] = sums[i, j]
+                        scaled[i, j] = scaled[i, j] * by_column[j]
+                        scaled[i, j] = scaled[i, j] * by_row[i]
+                        result[i, j] = scaled[i, j]
+                    T.copy(result, out[row + top : row + top + T.min(rows - top, strip), col : col + block_N])
 
     return main
 
