@@ -4,17 +4,19 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from compiler.errors import CapacityError
-from compiler.ir.nodes import Kernel, Threads
-from compiler.ir.traverse import find
+from compiler.ir.nodes import Kernel, Op, Stmt, Threads
+from compiler.ir.traverse import find, rewrite_statements
+from compiler.operations.registers import SIMD_REGION
 from compiler.options import Choices, Context, Options
-from compiler.pipeline import PIPELINE, Pass, attempt, new_context
+from compiler.passes import chains
+from compiler.pipeline import PIPELINE, Pass, attempt, lower_kernel, new_context
 from compiler.portable import plain
 from compiler.portable.omissions import HINTS, unsayable, without_hints
 from compiler.portable.operations import PORTABLE
 from compiler.portable.program import Program, write_program
 from compiler.search import Estimate, Lowering, best_lowering
 from isa_spec.listing import Listing
-from isa_spec.machine import Arch, Memory
+from isa_spec.machine import Arch, Dialect, Memory
 
 _KEPT_BY_A_CARD = 256
 _LAST_PASS = "sync"
@@ -44,8 +46,12 @@ def lower_portably(
         programs[id(listing.functions)] = program, listing
         return lowering
 
-    best = best_lowering(replace(options, portable=True), written, estimate)
+    best = best_lowering(replace(_without_registers(options), portable=True), written, estimate)
     return programs[id(best.listing.functions)]
+
+
+def _without_registers(options: Options) -> Options:
+    return replace(options, disabled=options.disabled | {chains.PASS})
 
 
 def _with_less_memory(options: Options, room: int) -> Options:
@@ -58,8 +64,8 @@ def _with_less_memory(options: Options, room: int) -> Options:
 
 def _lowered(kernel: Kernel, context: Context) -> Kernel:
     context.lowerings = PORTABLE
-    for step in PIPELINE:
-        kernel = step.run(without_hints(kernel) if step.name == "select" else kernel, context)
+    for step in (step for step in PIPELINE if step.name != chains.PASS):
+        kernel = step.run(without_hints(_without_regions(kernel)) if step.name == "select" else kernel, context)
         if step.name == "select":
             kernel = plain.run(kernel, context)
         if step.name == _LAST_PASS:
@@ -67,8 +73,19 @@ def _lowered(kernel: Kernel, context: Context) -> Kernel:
     return kernel
 
 
+def _without_regions(kernel: Kernel) -> Kernel:
+    """What `T.SimdVF` holds becomes ordinary vector work."""
+
+    def unmarked(stmt: Stmt) -> list[Stmt]:
+        return [] if isinstance(stmt, Op) and stmt.operation is SIMD_REGION else [stmt]
+
+    return replace(kernel, body=rewrite_statements(kernel.body, unmarked))
+
+
 def without_each_hint(kernel: Kernel, options: Options, lowering: Lowering) -> Iterable[tuple[str, Listing]]:
-    """Each hint that `lowering` uses, and the listing that differs from it in that alone."""
+    """Each unsayable choice that `lowering` makes, and the listing that differs from it in that alone."""
+    if any(function.dialect is Dialect.SIMD for function in lowering.listing.functions):
+        yield "register code", lower_kernel(kernel, _without_registers(options)).listing
     names = [name for name, _ in lowering.stages]
     used = lowering.stages[names.index("select") - 1][1]
     at = [step.name for step in PIPELINE].index("select")

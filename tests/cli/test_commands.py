@@ -169,7 +169,7 @@ def test_an_internal_error_is_short_unless_the_traceback_is_asked_for(tilelang, 
     def broken(*_):
         raise InternalError("a pass broke the IR")
 
-    monkeypatch.setattr(pipeline, "compile_kernel", broken)
+    monkeypatch.setattr(pipeline, "lower_kernel", broken)
     error = tilelang("compile scale.py", status=3).err
     assert "a pass broke the IR" in error and "TL_TRACEBACK=1" in error and "Traceback" not in error
     monkeypatch.setenv("TL_TRACEBACK", "1")

@@ -5,6 +5,7 @@ import pytest
 
 import tilelang
 import tilelang.language as T
+from samples.matmul import matmul
 from tests.host.kernels import AUTO_SYNC, add, compiled_add
 from tilelang import carver, clock
 from tilelang.carver.arch.ascend import Ascend
@@ -124,3 +125,11 @@ def test_the_log_level_shows_compilations(caplog):
         tilelang.set_log_level("NOTSET")
         tilelang.enable_cache()
     assert "compiled main for A3" in caplog.text
+
+
+def test_the_carver_ranks_by_simulated_time():
+    hints = carver.MatmulTemplate(M=256, N=512, K=128).recommend_hints(topk=16)
+    best, worst = (
+        matmul(256, 512, 128, *each.block, *each.rstep).estimate().duration_us for each in (hints[0], hints[-1])
+    )
+    assert best == pytest.approx(hints[0].duration_us, rel=0.1) and best < worst

@@ -1,4 +1,4 @@
-"""Tilings of a matrix product that fit the chip, ranked by a roofline."""
+"""Tilings of a matrix product that fit the chip, picked by a roofline and ranked by the cost model."""
 
 from dataclasses import dataclass, field, replace
 from itertools import product
@@ -7,12 +7,16 @@ from isa_spec.dtypes import dtype_named
 from isa_spec.formula import ceil_div, round_up
 from isa_spec.machine import FRACTAL_ROWS, Memory
 from tilelang.carver.arch import Ascend
+from tilelang.carver.tile_kernel import pipelined_matmul
+from tilelang.runtime.jit import compile
+from tilelang.supervisor import Supervisor, supervised_by
 
 _SIDES = (16, 32, 64, 128, 256)
 _DEPTHS = (32, 64, 128, 256, 512)
 _STAGED_DEPTH = 128
 """`T.gemm_v0` moves this much of K at a time through L0A and L0B."""
 _SLOTS = 2
+_LEAST_TIMED, _MOST_WAVES, _LONGEST_K = 16, 4, 2048
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,8 @@ class Hint:
     """`[block_M, block_N]`."""
     rstep: list[int]
     """`[block_K]`."""
+    duration_us: float = 0.0
+    """Of a pipelined tile kernel with this tiling, scaled up from a part of a large product."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,24 @@ class MatmulTemplate:
         """Up to `topk` tilings, best first. Those that divide the sizes lead, since many kernels assume it."""
         tilings = product(_useful(_SIDES, self.M), _useful(_SIDES, self.N), _useful(_DEPTHS, self.K))
         ranked = sorted((tiling for tiling in tilings if self._fits(*tiling)), key=lambda tiling: self._rank(*tiling))
-        return [Hint([m, n], [k]) for m, n, k in ranked[:topk]]
+        hints = [Hint([m, n], [k], self._duration_us(m, n, k)) for m, n, k in ranked[: max(topk, _LEAST_TIMED)]]
+        return sorted(hints, key=lambda hint: (self._is_ragged(*hint.block, *hint.rstep), hint.duration_us))[:topk]
+
+    def _is_ragged(self, m: int, n: int, k: int) -> bool:
+        return bool(self.M % m or self.N % n or self.K % k)
+
+    def _duration_us(self, m: int, n: int, k: int) -> float:
+        platform, dtype = self.arch.platform, dtype_named(str(self.in_dtype))
+        across, cores = ceil_div(self.N, n), platform.cube_cores
+        N = min(self.N, _MOST_WAVES * cores * n)
+        M, K = min(self.M, max(_MOST_WAVES * cores // across, 1) * m), min(self.K, _LONGEST_K)
+        waves, timed_waves = (ceil_div(ceil_div(a, m) * ceil_div(b, n), cores) for a, b in ((self.M, self.N), (M, N)))
+        out = dtype_named(str(self.out_dtype)).long_name if dtype.is_float else "int32"
+        func = pipelined_matmul((M, N, K), (m, n, k), dtype.long_name, out, self.trans_A, self.trans_B)
+        with supervised_by(Supervisor()):
+            settings = {"platform": platform.source, "opt_level": 1, "pass_configs": {"tl.ascend_auto_sync": True}}
+            duration = compile(func, out_idx=[2], **settings).estimate().duration_us  # type: ignore[arg-type]
+        return duration * waves / timed_waves * self.K / K
 
     def _fits(self, m: int, n: int, k: int) -> bool:
         element, capacity = dtype_named(str(self.in_dtype)).size, self.arch.platform.capacity
@@ -60,7 +83,7 @@ class MatmulTemplate:
         multiplying = 2 * m * n / platform.cube_peak(dtype)
         loading = (m + n) * dtype.size / (platform.value("gm.l2_bandwidth") * 1e9)
         seconds = waves * round_up(self.K, k) * platform.cube_cores * max(multiplying, loading)
-        return bool(self.M % m or self.N % n or self.K % k), seconds, -k, -n
+        return self._is_ragged(m, n, k), seconds, -k, -n
 
 
 def _useful(choices: tuple[int, ...], size: int) -> list[int]:
