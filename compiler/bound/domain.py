@@ -4,7 +4,7 @@ Nothing is enumerated until it is asked for, and then only along the loops that 
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -17,6 +17,8 @@ from compiler.ir.nodes import Buffer, Call, Const, Expr, Load, Node, Var
 from compiler.ir.traverse import leaves
 
 MOST_POINTS = 1 << 22
+Tables = dict[Buffer, Callable[[], np.ndarray]]
+"""Buffers whose contents are known: read-only tensors, and the histories of variables. A kernel's domains share it."""
 
 
 class Unknown(Exception):
@@ -25,8 +27,7 @@ class Unknown(Exception):
 
 @dataclass(frozen=True)
 class Domain:
-    tables: Mapping[Buffer, np.ndarray]
-    """The contents of read-only tensors, where they are known."""
+    tables: Tables
     trips: Mapping[Var, int] = field(default_factory=dict)
     """Each axis counts from 0 to below this. The outermost comes first."""
     guards: tuple[Expr, ...] = ()
@@ -96,23 +97,28 @@ class Domain:
         shape = tuple(self.trips[axis] for axis in axes) or (1,)
         if math.prod(shape) > MOST_POINTS or not all(map(self.knows, exprs)):
             raise Unknown
-        known: dict[Expr, np.ndarray] = dict(zip(axes, np.indices(shape, sparse=True), strict=False))
-
-        def value_of(expr: Expr) -> np.ndarray:
-            if expr not in known:
-                known[expr] = computed(expr)
-            return known[expr]
-
-        def computed(expr: Expr) -> np.ndarray:
-            if isinstance(expr, Const):
-                return np.array([expr.value], expr.dtype.numpy)
-            if isinstance(expr, Load):
-                table = self.tables[expr.buffer]
-                table = table if len(expr.indices) == table.ndim else table.reshape(-1)
-                indices = zip(map(value_of, expr.indices), table.shape, strict=True)
-                return table[tuple(np.clip(index, 0, size - 1) for index, size in indices)]
-            if not isinstance(expr, Call):
-                raise Unknown
-            return apply(expr.function, list(map(value_of, expr.args)), [arg.type for arg in expr.args], expr.dtype)
-
+        value_of = evaluator(self.tables, dict(zip(axes, np.indices(shape, sparse=True), strict=False)))
         return [np.broadcast_to(value_of(expr), shape).reshape(-1) for expr in exprs]
+
+
+def evaluator(tables: Tables, known: dict[Expr, np.ndarray]) -> Callable[[Expr], np.ndarray]:
+    """Expressions as arrays, given those of their variables. It adds what it computes to `known`."""
+
+    def value_of(expr: Expr) -> np.ndarray:
+        if expr not in known:
+            known[expr] = computed(expr)
+        return known[expr]
+
+    def computed(expr: Expr) -> np.ndarray:
+        if isinstance(expr, Const):
+            return np.array([expr.value], expr.dtype.numpy)
+        if isinstance(expr, Load):
+            table = tables[expr.buffer]()
+            table = table if len(expr.indices) == table.ndim else table.reshape(-1)
+            indices = zip(map(value_of, expr.indices), table.shape, strict=True)
+            return table[tuple(np.clip(index, 0, size - 1) for index, size in indices)]
+        if not isinstance(expr, Call):
+            raise Unknown
+        return apply(expr.function, list(map(value_of, expr.args)), [arg.type for arg in expr.args], expr.dtype)
+
+    return value_of

@@ -5,15 +5,16 @@ neighbour or leave out: conversions, copies on chip, repeated subexpressions, an
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from functools import partial
 
 import numpy as np
 
 from compiler.bound.coverage import Access, covered_elements
-from compiler.bound.domain import Domain
-from compiler.ir.arithmetic import as_index, minimum, product
+from compiler.bound.domain import Domain, Tables
+from compiler.bound.place import Place, exits
+from compiler.ir.arithmetic import minimum, product
 from compiler.ir.build import FALSE, ONE, TRUE, ZERO, call, cast, const, constant, expr
 from compiler.ir.fold import fold
 from compiler.ir.functions import CONVERSIONS
@@ -23,7 +24,6 @@ from compiler.ir.nodes import (
     Buffer,
     Call,
     Const,
-    Exit,
     Expr,
     For,
     Fused,
@@ -62,7 +62,6 @@ from isa_spec.footprint import Use
 from isa_spec.listing import Role
 from isa_spec.machine import Memory
 
-_Node = TypeVar("_Node", bound=Node)
 _FREE = frozenset({"cast", "reinterpret", "neg", "not", "select", "lane", *CONVERSIONS})
 
 
@@ -82,34 +81,6 @@ def work_of(kernel: Kernel, sizes: Mapping[str, int | float], tensors: Mapping[s
     return _Counter(kernel, sizes, tensors).work()
 
 
-@dataclass(frozen=True)
-class _Place:
-    domain: Domain
-    bindings: Mapping[Var, Expr]
-    lanes: frozenset[Var] = frozenset()
-    """The axes of the enclosing `Parallel`."""
-    vector_core: Var | None = None
-    """The axis over a block's vector cores, along which the cube's work is not repeated."""
-    in_text_order: bool = True
-
-    def binding(self, var: Var, value: Expr) -> "_Place":
-        return replace(self, bindings={**self.bindings, var: value})
-
-    def forgetting(self, variables: Iterable[Var]) -> "_Place":
-        forgotten = set(variables)
-        return replace(self, bindings={var: value for var, value in self.bindings.items() if var not in forgotten})
-
-    def where(self, condition: Expr) -> "_Place":
-        return replace(self, domain=self.domain.where(condition))
-
-    def looping(self, var: Var, start: Expr, stop: Expr) -> tuple["_Place", Var]:
-        domain, axis = self.domain.with_axis(as_index(stop) - as_index(start))
-        return replace(self, domain=domain).binding(var, axis + as_index(start)), axis
-
-    def resolved(self, node: _Node) -> _Node:
-        return fold(substitute(node, self.bindings), self.domain.ranges)
-
-
 class _Counter:
     def __init__(self, kernel: Kernel, sizes: Mapping[str, int | float], tensors: Mapping[str, np.ndarray]) -> None:
         self.kernel = kernel
@@ -123,8 +94,8 @@ class _Counter:
         self.results = {param for param, role in self.roles.items() if role is not Role.WORKSPACE}
         self.writers = Counter(buffer for stmt in statements(kernel.body) for buffer in _written_by(stmt))
         self.live = _feeding(kernel, self.results)
-        self.tables = {
-            param: tensors[param.name].reshape(self._shape(param))
+        self.tables: Tables = {
+            param: partial(np.reshape, tensors[param.name], self._shape(param))
             for param in self.roles
             if param.name in tensors and not self.writers[param] and param.dtype.is_int
             if tensors[param.name].size == np.prod(self._shape(param)) > 0
@@ -138,7 +109,7 @@ class _Counter:
         """Of a matrix on chip: the axes around its load, and how many of its rows and columns hold real data."""
 
     def work(self) -> Work:
-        self._block(self.kernel.body, _Place(Domain(self.tables), self.sizes))
+        self._block(self.kernel.body, Place(Domain(self.tables), self.sizes))
         inputs = {
             buffer: [read for read in reads if all(read.origin == write.origin for write in self.writes[buffer])]
             for buffer, reads in self.reads.items()
@@ -158,32 +129,30 @@ class _Counter:
             sizes[buffer.storage.name] = max(sizes.get(buffer.storage.name, 0), size * buffer.dtype.bits // 8)
         return sizes
 
-    def _block(self, block: Block, place: _Place) -> None:
+    def _block(self, block: Block, place: Place) -> Place:
+        """Returns the place at its end."""
         for stmt in block:
-            if isinstance(stmt, Assign):
-                value = cast(place.resolved(stmt.value), stmt.var.dtype)
-                if stmt.var.mutable and stmt.var in self.live:  # other values count where they are used
-                    self._expression(value, place, ONE, set())
-                place = place.binding(stmt.var, value)
-                continue
-            self._statement(stmt, place)
-            place = place.forgetting(assigned_in([stmt]))
-            if _exits(stmt):
-                leaving = stmt.condition if isinstance(stmt, If) and not stmt.orelse else TRUE
-                place = place.where(_negated(place.resolved(leaving)))
+            leaving = place.resolved(stmt.condition) if isinstance(stmt, If) and not stmt.orelse else TRUE
+            place = self._statement(stmt, place)
+            if exits(stmt):
+                place = place.where(_negated(leaving))
+        return place
 
-    def _statement(self, stmt: Stmt, place: _Place) -> None:
-        if isinstance(stmt, Scope | Fused):
-            return self._block(stmt.body, place)
+    def _statement(self, stmt: Stmt, place: Place) -> Place:
+        """Returns the place after it."""
         inner = place.forgetting(assigned_in([stmt]))
         match stmt:
+            case Assign():
+                if stmt.var.mutable and stmt.var in self.live:  # other values count where they are used
+                    self._expression(place.resolved(stmt.value), place, ONE, set())
+            case Scope() | Fused():
+                return self._block(stmt.body, place)
             case Launch():
                 self._block(stmt.body, _in_launch(stmt, place))
             case For():
-                start, stop = (place.resolved(each) for each in (stmt.start, stmt.stop))
-                inner, axis = inner.looping(stmt.var, start, stop)
-                breaks = any(exit.leaves_loop for each in stmt.body for exit in _exits(each))
-                self._block(stmt.body, inner.where(call("eq", axis, ZERO)) if breaks else inner)
+                inner, past = place.through(stmt)
+                self._block(stmt.body, inner)
+                return past
             case Parallel():
                 for var, extent in zip(stmt.vars, stmt.extents, strict=True):
                     inner, axis = inner.looping(var, ZERO, place.resolved(extent))
@@ -198,9 +167,9 @@ class _Counter:
                     self._block(block, inner.where(FALSE))
                 own = map_operands(stmt, place.resolved)
                 self._simple(own, place if _written_by(stmt) & self.live else place.where(FALSE))
-        return None
+        return place.after(stmt)
 
-    def _simple(self, stmt: Stmt, place: _Place) -> None:
+    def _simple(self, stmt: Stmt, place: Place) -> None:
         match stmt:
             case Store():
                 self._expression(stmt.value, place, ONE, set())
@@ -216,7 +185,7 @@ class _Counter:
                     self.writes[buffer].append(Access(place.domain.where(FALSE), (), ()))
         self.versions.update(_written_by(stmt))
 
-    def _operation(self, op: Op, place: _Place) -> None:
+    def _operation(self, op: Op, place: Place) -> None:
         for view, use in sorted(op.operation.uses(op), key=lambda pair: pair[1] is not Use.READ):
             is_read_too = use is Use.UPDATE and op.operation is not COPY and constant(op.args.get("init", 0)) == 0
             if use is Use.READ or is_read_too:
@@ -232,7 +201,7 @@ class _Counter:
         else:
             self._multiply(op, place)
 
-    def _multiply(self, op: Op, place: _Place) -> None:
+    def _multiply(self, op: Op, place: Place) -> None:
         result: View = op["c"]
         *batch, m, n = (ONE, ONE, *result.extents)
         (a_rows, k), (_, b_cols) = (self._real(op[name], op.flag(f"transpose_{name}"), place) for name in "ab")
@@ -241,7 +210,7 @@ class _Counter:
             domain = domain.where(call("eq", place.vector_core, ZERO))
         self.multiply_adds[op["a"].buffer.dtype] += domain.total(*batch, minimum(m, a_rows), minimum(n, b_cols), k)
 
-    def _note_load(self, op: Op, place: _Place) -> None:
+    def _note_load(self, op: Op, place: Place) -> None:
         """A ragged tile is padded, and multiplying the padding is not work that the computation needs."""
         src, dst = op["src"], op["dst"]
         is_whole = dst.extents[-2:] == dst.buffer.shape[-2:] and len(dst.extents) > 1
@@ -256,7 +225,7 @@ class _Counter:
         if is_whole and self.writers[dst.buffer.storage] == 1 and dst.buffer.memory is not Memory.GM:
             self.filled[dst.buffer] = place.domain.trips, real
 
-    def _real(self, view: View, transposed: bool, place: _Place, sized: bool = True) -> list[Expr]:
+    def _real(self, view: View, transposed: bool, place: Place, sized: bool = True) -> list[Expr]:
         """The rows and columns of a matrix operand that hold data. If not `sized`, its extents are transposed."""
         extents, origin = (ONE, ONE, *view.extents)[-2:], (ZERO, ZERO, *view.origin)[-2:]
         real = list(extents if sized or not transposed else extents[::-1])
@@ -265,7 +234,7 @@ class _Counter:
             real = [minimum(own, held - first) for own, held, first in zip(real, filled, origin, strict=True)]
         return real[::-1] if transposed else real
 
-    def _touch(self, view: View, use: Use, place: _Place) -> None:
+    def _touch(self, view: View, use: Use, place: Place) -> None:
         buffer = view.buffer
         if buffer.storage not in self.roles:
             return
@@ -275,8 +244,9 @@ class _Counter:
         elif not self.writers[buffer.storage] or (place.in_text_order and not self.versions[buffer.storage]):
             self.reads[buffer].append(access)
 
-    def _expression(self, value: Expr, place: _Place, lanes: Expr, seen: set[object]) -> None:
-        if (value, place.domain.guards) in seen or not buffers_in(value):
+    def _expression(self, value: Expr, place: Place, lanes: Expr, seen: set[object]) -> None:
+        holds_data = any(each not in self.tables or each in self.roles for each in buffers_in(value))
+        if (value, place.domain.guards) in seen or not holds_data:
             return
         seen.add((value, place.domain.guards))
         if isinstance(value, Load):
@@ -299,7 +269,7 @@ class _Counter:
                     function, value.args[0].type if value.args[0].type.is_float else value.dtype, value, results
                 )
 
-    def _results(self, value: Expr, place: _Place, lanes: Expr) -> int:
+    def _results(self, value: Expr, place: Place, lanes: Expr) -> int:
         """How often an expression has to be computed, if each result is kept for as long as it holds."""
         domain = place.domain
         sizes = [product(operand.view.extents) for operand in find(value, Lanes)]
@@ -317,7 +287,7 @@ class _Counter:
         counts[key] = max(counts.get(key, 0), results)
 
 
-def _in_launch(launch: Launch, place: _Place) -> _Place:
+def _in_launch(launch: Launch, place: Place) -> Place:
     place, _ = place.looping(launch.block, ZERO, place.resolved(launch.blocks))
     multiplies = any(op.operation in (GEMM, MMA) for op in find(launch, Op))
     is_split = not launch.whole_tiles and any(uses(stmt, [launch.sub_block]) for stmt in launch.body)
@@ -335,13 +305,6 @@ def _negated(condition: Expr) -> Expr:
 
 def _is_trivial(value: Expr) -> bool:
     return isinstance(value, Const) and value.value in (0, 1, -1)
-
-
-def _exits(stmt: Stmt) -> list[Exit]:
-    """The breaks and continues in a statement that leave it."""
-    if isinstance(stmt, If | Scope):
-        return [exit for block in blocks_of(stmt) for inner in block for exit in _exits(inner)]
-    return [stmt] if isinstance(stmt, Exit) else []
 
 
 def _written_by(stmt: Stmt) -> set[Buffer]:

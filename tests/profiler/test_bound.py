@@ -82,6 +82,39 @@ def test_trip_counts_that_are_data_count_only_if_given():
     assert on_a2(main, lengths=np.array([1, 0, 50, 9], np.int32)).input_bytes == 60 * 256
 
 
+def test_counters_that_a_loop_carries_are_followed():
+    @T.prim_func
+    def main(A: T.Tensor((4, 100, 64), "float32"), B: T.Tensor((4, 64), "float32")):
+        with T.Kernel(4, threads=1, is_npu=True) as cid:
+            a = T.alloc_ub((64,), "float32")
+            trips, row = T.alloc_var("int32", 0), T.alloc_var("int32", 0)
+            for turn in T.serial(cid + 1):
+                trips += 2 * turn + 1
+            for step in T.serial(trips):  # 1, 4, 9 and 16
+                T.copy(A[cid, row, :], a)
+                T.tile.exp(a, a)
+                if step % 2 == 1:
+                    row += 3
+            T.copy(a, B[cid, :])
+
+    found = on_a2(main)
+    assert (found.input_bytes, found.vector_operations) == ((1 + 2 + 5 + 8) * 256, 30 * 64)
+
+
+def test_two_values_that_are_not_known_do_not_count_as_equal():
+    @T.prim_func
+    def main(A: T.Tensor((2, 64), "int32"), B: T.Tensor((64,), "int32")):
+        with T.Kernel(1, threads=1, is_npu=True):
+            a = T.alloc_ub((64,), "int32")
+            T.copy(A[0, :], a)
+            first = a[0]
+            T.copy(A[1, :], a)
+            if a[0] == first:
+                T.copy(a, B)
+
+    assert on_a2(main).output_bytes == 0
+
+
 @pytest.mark.parametrize("sample", [add.add, matmul.matmul, softmax.softmax, silu.silu])
 def test_no_duration_is_below_it(sample):
     kernel = sample(1 << 14, 1024)
