@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
+KERNELS ?= 500
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint wheel sweep bench
 
 demo: $(VENV)/.installed
 	$(BIN)/python samples/dense_relu.py
@@ -16,6 +17,15 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Builds the wheel from the sdist, and runs a kernel from an environment that holds nothing else.
+wheel: $(VENV)/.installed
+	$(BIN)/python -m pip install -q build
+	$(BIN)/python -m build --outdir dist >/dev/null
+	PYTHON=$(PYTHON) bash tests/installed.sh dist/*.whl
+
+sweep: $(VENV)/.test
+	$(BIN)/python -m tests.random_kernels.sweep 1 $(KERNELS)
 
 bench: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.host_speed

@@ -66,6 +66,12 @@ class Flow(Enum):
 Spread: TypeAlias = Flow | Callable[..., None]
 
 
+def bitwise_lanes(o: Any, dst: LaneTags, *sources: LaneTags) -> None:
+    """Each byte follows its own, since a lane may hold the bits of several elements, or two 8-bit ones."""
+    words = [np.ascontiguousarray(source.lanes.read()) for source in sources]
+    dst.lanes.write(reduce(np.maximum, (each.view(np.uint8) for each in words)).view(words[0].dtype))
+
+
 def compare_lanes(o: Any, dst: np.ndarray, *sources: LaneTags) -> None:
     """A byte of bits counts as defined if any is, so that a ragged tail does not spoil its neighbours."""
     tags = reduce(np.maximum, (source.by_repeat(0) for source in sources))

@@ -17,7 +17,7 @@ from isa_spec.instructions.scalar import COMPARISONS, LIBRARY
 from isa_spec.machine import BLOCK, REPEAT, Arch, Core, Memory, Pipe
 from isa_spec.numerics import Rounding, bits_float, convert, greater, lesser, widen, wrap
 from isa_spec.record import Cost, Effect, Form, Kind, Operand, Operands, address, count, instruction
-from isa_spec.undefined import Flow, compare_lanes
+from isa_spec.undefined import Flow, Spread, bitwise_lanes, compare_lanes
 
 F16, BF16, F32 = DType.F16, DType.BF16, DType.F32
 I8, I16, I32, I64, U8, U16, U32 = DType.I8, DType.I16, DType.I32, DType.I64, DType.U8, DType.U16, DType.U32
@@ -26,6 +26,7 @@ WORDS = (U16, U32)
 """Instructions that only move elements are typed by width."""
 MOST_REPEATS = 255
 REPEATS = count("repeat", MOST_REPEATS)
+_BYTEWISE: Mapping[str, Spread] = {"vcopy": Flow.MOVE, **dict.fromkeys(("vand", "vor", "vnot"), bitwise_lanes)}
 _SCALAR = Operand("scalar", Kind.VALUE)
 _MASK: dict[str, Any] = {"effect": Effect.STATE, "cores": (Core.VECTOR,), "cost": Cost("scalar")}
 ON_VECTOR_PIPE: dict[str, Any] = {"pipe": Pipe.V, "cores": (Core.VECTOR,)}
@@ -144,7 +145,7 @@ def _lanewise(
         forms=forms,
         footprints=footprints,
         cost=per_repeat(cost),
-        spread=Flow.LANES,
+        spread=_BYTEWISE.get(mnemonic, Flow.LANES),
         doc=doc,
         **ON_VECTOR_PIPE,
     )(meaning)

@@ -209,3 +209,12 @@ def test_halves_that_scatter_scalars_share_no_cache_line():
                     Y[i, 1] = tile[i, 2]
 
     check(main, AUTO_SYNC)
+
+
+def test_logic_on_mask_words_keeps_each_byte_defined():
+    @T.prim_func
+    def main(n: T.int32, X: T.Tensor((16, 17), "int8"), Y: T.Tensor((16, 17), "int8")):
+        for i, j in T.Parallel(16, 17):
+            Y[i, j] = T.if_then_else(X[i, j] > Y[i, j], X[i, j], 100)
+
+    check(main, {}, [("A2", 1)])

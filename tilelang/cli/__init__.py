@@ -8,7 +8,7 @@ import typer
 import tilelang
 from tilelang.cli.commands import calibrate, check, compile, diff, graph, reference, run, script, tune
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("run")(run.run)
 app.command("check")(check.check)
 app.command("compile")(compile.compile_command)

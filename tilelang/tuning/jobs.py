@@ -84,7 +84,8 @@ def _limit(profile: Profile) -> str:
     # A pipe that waits for HBM counts as busy, so a saturated HBM is the cause and the pipe only the symptom.
     shares = {"HBM": hbm} if hbm > 0.85 else profile.pipes | {"HBM": hbm}
     busiest = max(shares, key=shares.__getitem__)
-    return f"{busiest} {shares[busiest]:.0%}"
+    use = f"{busiest} {shares[busiest]:.0%}"
+    return use if shares[busiest] > 0.6 else f"waits ({use})"
 
 
 def failure(error: BaseException) -> Outcome:
