@@ -22,7 +22,7 @@ from compiler.analysis.access import Access, is_discard, own_accesses
 from compiler.analysis.ranges import after, inside, trip_count
 from compiler.analysis.regions import share_bytes
 from compiler.ir.arithmetic import Ranges
-from compiler.ir.nodes import Block, Buffer, For, If, Instr, Parallel, Rotate, Stmt, Var, While
+from compiler.ir.nodes import Block, Buffer, Expr, For, If, Instr, Parallel, Rotate, Stmt, Var, While
 from compiler.ir.traverse import assigned_in, blocks_of, leaves, uses
 from isa_spec.machine import Memory
 
@@ -194,10 +194,13 @@ class Dependences:
 
     def _moves_on(self, source: Access, sink: Access, loop: For) -> bool:
         """Whether each iteration takes both accesses past all that the last one touched."""
-        a, b = source.region, sink.region
+
+        def wanders(term: Expr) -> bool:
+            return term != loop.var and uses(term, self._local)
+
+        a, b = (access.region.forget(wanders, self.ranges) for access in (source, sink))
         step = abs(a.terms.terms.get(loop.var, 0))
-        others_fixed = not any(uses(term, self._local) for term in a.terms.terms if term != loop.var)
-        if a.terms != b.terms or not others_fixed:
+        if a.terms != b.terms:
             return False
         trips = self.ranges[loop.var][1] - self.ranges[loop.var][0] + 1
         across = a == b and 0 < a.width <= step and step * trips <= a.pitch  # columns side by side

@@ -94,6 +94,8 @@ def _period(term: Expr) -> int | None:
 
 def strides_of(buffer: Buffer) -> tuple[Expr, ...]:
     """Elements from one index to the next on each axis, with the last two read as padded rows."""
+    if buffer.strides:
+        return buffer.strides
     padded = buffer.pitch or buffer.layout is not Layout.ND
     shape = (*buffer.shape[:-2], *map(expr, buffer.matrix))[-len(buffer.shape) :] if padded else buffer.shape
     strides = [expr(1)]
@@ -133,7 +135,7 @@ def view_region(view: View, ranges: Ranges) -> tuple[Region, bool]:
     start = sum((origin[axis] * strides[axis] for axis in range(lead)), ZERO)
     last = sum(((extents[axis] - 1) * strides[axis] for axis in range(lead)), unit)
     first_long = next((axis for axis in range(lead) if constant(extents[axis]) != 1), lead - 1)
-    exact = constant(last) is not None and all(full[first_long + 1 :]) and is_pure(start)
+    exact = constant(last) is not None and all(full[first_long + 1 :]) and is_pure(start) and not buffer.strides
     return Region.at(start * size, bounds(last, ranges)[1] * size, ranges), exact
 
 

@@ -109,7 +109,7 @@ class CoreState:
     def raw(self, view: View | Box, count: int | None = None) -> np.ndarray:
         """The bytes from a view's first element: `count` of them, or all to the end of its buffer. Not a copy."""
         box = self.box(view)
-        first = element_offsets(box.buffer, self.shape(box.buffer), [np.array(index) for index in box.origin])
+        first = self.offsets(box.buffer, [np.array(index) for index in box.origin])
         data = self.bytes_of(box.buffer)[box.buffer.dtype.bytes_for(int(first)) :]
         if first < 0 or len(data) < (count or 0):
             raise InterpreterError(f"{count} bytes from element {first} do not lie within {box.buffer.name}")
@@ -118,11 +118,18 @@ class CoreState:
     # Elements
 
     def load(self, buffer: Buffer, indices: Indices) -> np.ndarray:
-        return gather(buffer, self.bytes_of(buffer), element_offsets(buffer, self.shape(buffer), indices))
+        return gather(buffer, self.bytes_of(buffer), self.offsets(buffer, indices))
 
     def store(self, buffer: Buffer, indices: Indices, values: Any) -> None:
-        offsets = element_offsets(buffer, self.shape(buffer), indices)
+        offsets = self.offsets(buffer, indices)
         scatter(buffer, self.bytes_of(buffer), offsets, np.asarray(values).astype(buffer.dtype.numpy))
+
+    def offsets(self, buffer: Buffer, indices: Indices) -> np.ndarray:
+        """How many elements from the buffer's first each of these lies."""
+        if buffer.strides and len(indices) == len(buffer.strides):
+            steps = (index * self.scalar(stride) for index, stride in zip(indices, buffer.strides, strict=True))
+            return sum(steps, np.zeros((), np.int64))
+        return element_offsets(buffer, self.shape(buffer), indices)
 
     def inside(self, buffer: Buffer, indices: Indices) -> np.ndarray:
         """Which of these elements are within the buffer's declared shape."""

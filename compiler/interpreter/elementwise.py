@@ -7,7 +7,7 @@ import numpy as np
 
 from compiler.interpreter.core import CoreState
 from compiler.interpreter.errors import InterpreterError
-from compiler.interpreter.memory import element_offsets, may_overlap
+from compiler.interpreter.memory import may_overlap
 from compiler.interpreter.values import Evaluator
 from compiler.ir.build import const, view, whole
 from compiler.ir.nodes import Assign, Block, Expr, If, Load, Map, Op, Parallel, Store, Var
@@ -77,7 +77,7 @@ def _are_independent(lanes: Evaluator, body: Block) -> bool:
             if not same and may_overlap(other.buffer, store.buffer):
                 return False
         indices = lanes.indices(place)
-        offsets = element_offsets(store.buffer, lanes.core.shape(store.buffer), indices)
+        offsets = lanes.core.offsets(store.buffer, indices)
         reached = np.broadcast_to(offsets, lanes.active.shape)[lanes.reaching(store.buffer, indices)]
         if not (np.diff(np.sort(reached)) > 0).all():
             return False

@@ -138,6 +138,8 @@ class Buffer(Node):
     layout: Layout = Layout.ND
     pitch: int | None = None
     """Elements from one row to the next, where rows are padded."""
+    strides: tuple[Expr, ...] | None = None
+    """In GM, the elements from one index to the next on each axis, where they are not those of row-major order."""
     address: int | None = None
     pinned: bool = False
     """The author chose the address, and answers for what it overlaps."""

@@ -106,7 +106,12 @@ def _check_buffer(buffer: Buffer) -> tuple[Var | Buffer, ...]:
     if buffer.pitch is not None and constant and buffer.shape:
         _require(buffer.pitch >= buffer.dims[-1], "the rows of {} overlap", buffer)
     _require(buffer.address is not None or not buffer.pinned, "{} is pinned, and has no address", buffer)
-    return (*_variables_in(buffer.shape), *(named for named in (buffer.alias_of, buffer.slot) if named))
+    if buffer.strides is not None:
+        _check_integers(buffer.strides, "a stride")
+        fits = buffer.memory is Memory.GM and len(buffer.strides) == len(buffer.shape)
+        _require(fits, "{} must be in GM, and have a stride for each axis or none", buffer)
+    sizes = _variables_in((*buffer.shape, *(buffer.strides or ())))
+    return (*sizes, *(named for named in (buffer.alias_of, buffer.slot) if named))
 
 
 def _variables_in(nodes: Iterable[Node]) -> frozenset[Var]:

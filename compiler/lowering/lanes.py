@@ -13,8 +13,9 @@ from compiler.ir.build import LANE, ONE, ZERO, call, cast, const, constant, expr
 from compiler.ir.nodes import Address, Call, Const, Expr, Load, Store
 from compiler.ir.traverse import is_lanewise, rewrite
 from compiler.lowering.builder import Builder
+from compiler.lowering.costs import VectorCosts
 from compiler.lowering.operand import Operand, dense
-from compiler.lowering.recipes import NotVector, convert, legalise
+from compiler.lowering.recipes import NotVector, contracted, convert, legalise
 from compiler.lowering.strip import (
     Bits,
     Strip,
@@ -28,6 +29,7 @@ from compiler.lowering.strip import (
 )
 from isa_spec.dtypes import DType
 from isa_spec.formula import round_up
+from isa_spec.instructions.vector_rearrange import MOST_PACKED_LANES
 from isa_spec.machine import BLOCK, MASK_BITS, REPEAT
 
 _FULL_TEMPORARIES = 4  # that one expression may hold at once
@@ -162,6 +164,8 @@ class _Vectorised:
         self.nodes = lane_nodes(value)
         self.places = [place for place in (dst, *self.nodes) if isinstance(place, Operand)]
         self.widest = max(item.type.size for item in (dst, *self.nodes))
+        if b.context.enabled("fuse") and all(map(self._is_legal, self.places)):
+            self.value = contracted(value, dst)
 
     def _is_legal(self, place: Operand) -> bool:
         row, lane = place.strides
@@ -181,7 +185,7 @@ class _Vectorised:
                     self._staged(row, height, col, width)
             return
         per_repeat = min(REPEAT // self.widest, MASK_BITS)
-        by_columns = self._can_repeat_rows() and -(-row_lanes // per_repeat) <= b.greatest(rows)
+        by_columns = self._can_repeat_rows() and self._prefers_columns(row_lanes, -(-row_lanes // per_repeat))
         by_columns &= roomy or b.scratch_bytes >= REPEAT * min(b.greatest(rows), 16)
         most_rows = _MOST_ROWS if roomy or not by_columns else max(b.scratch_bytes // REPEAT // 16 * 16, 16)
         if any(place.strides[1] == 0 for place in self.places):
@@ -198,8 +202,23 @@ class _Vectorised:
                 for col, lanes in b.chunks(cols, flat_step):
                     self._strip(band, index, col, Strip(lanes, first=self.first + (row + index) * cols + col))
 
+    def _prefers_columns(self, cols: int, repeats: int) -> bool:
+        """Whether a repeat for each row is quicker than an instruction for each."""
+        rows = self.b.greatest(self.rows)
+        if needs_scratch(self.value) or self.b.context.options.opt_level < (
+            1 if self.places[0].buffer.temporary else 2
+        ):
+            return repeats <= rows
+        costs = VectorCosts(self.b.context.platform, self.b.scratch_bytes)
+        step = costs.step(
+            "vector_alu", max((item.type for item in (self.dst, *self.nodes)), key=lambda kind: kind.size)
+        )
+        return costs.by_columns(step, rows, cols) <= costs.by_rows(step, rows, cols)
+
     def _strip_lanes(self) -> int:
         """The longest flat strip. A long expression gets a shorter one, so that its scratch is no more in all."""
+        if not most_live(self.value) and all(map(self._is_legal, self.places)):
+            return self.b.scratch_bytes * 2  # its only scratch is bits
         shares = 1 << (max(most_live(self.value) - 1, 0) // _FULL_TEMPORARIES).bit_length()
         has_bits = any(isinstance(item, Bits) for item in (self.dst, *self.nodes))
         least = BLOCK * 8 if has_bits else max(REPEAT // self.widest, BLOCK)  # so that each strip starts on a block
@@ -207,7 +226,7 @@ class _Vectorised:
 
     def _can_repeat_rows(self) -> bool:
         """Whether each row can be one repeat: bits and lane numbers count on through whole repeats instead."""
-        counted = any(item.type is DType.BOOL or _is_lane(item) for item in (self.dst, *self.nodes))
+        counted = any(item.type is DType.BOOL or _is_lane(item) or _is_select(item) for item in (self.dst, *self.nodes))
         near = all(place.strides[0] * place.dtype.size <= 255 * BLOCK for place in self.places)
         return self.rows != ONE and near and not counted and self.widest > 1 and not any(map(_is_bytewise, self.nodes))
 
@@ -265,6 +284,10 @@ def _is_lane(item: Expr) -> bool:
     return isinstance(item, Call) and not item.args
 
 
+def _is_select(item: Expr) -> bool:
+    return isinstance(item, Call) and item.function == "select"
+
+
 def _is_bytewise(item: Expr) -> bool:
     """An instruction on 8-bit lanes alone applies the mask to each half of a repeat, so it cannot stop at a row."""
     if not isinstance(item, Call) or item.function == "reinterpret":
@@ -283,6 +306,14 @@ def move(b: Builder, rows: Expr, cols: Expr, dst: Operand, src: Operand) -> None
         return _on_scalar_unit(
             b, rows, cols, dst, src if dst.dtype is src.dtype else Call("reinterpret", (src,), dst.dtype)
         )
+
+    pattern = {2: "p0101", 4: "p0001"}.get(src.strides[1])
+    if pattern and rows == ONE and dst.is_aligned and src.is_aligned and b.context.options.opt_level > 0:
+        step = src.strides[1]
+        for done, kept in b.chunks(cols, MOST_PACKED_LANES // step // BLOCK * BLOCK):
+            addresses = dst.moved(0, done).address, src.moved(0, done).address
+            b.instr(f"vpick.{dst.dtype.raw}.{pattern}", *addresses, lanes=b.maximum((kept - 1) * step + 1, 0))
+        return None
 
     def head(row: Expr) -> Expr:
         return b.minimum((0 - dst.moved(row).offset) % (BLOCK // size), cols)

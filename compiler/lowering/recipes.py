@@ -40,6 +40,8 @@ _DIRECT = {"add": "vadd", "sub": "vsub", "mul": "vmul", "div": "vdiv", "max": "v
 _DIRECT |= {"exp": "vexp", "log": "vln", "sqrt": "vsqrt", "rsqrt": "vrsqrt", "reciprocal": "vrec"}
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _BITWISE = ("and", "or", "not")
+_ADD_PRODUCT = "add_product"
+"""Of two factors, into the destination. It exists only while a statement is lowered."""
 
 
 def working_type(value: Call) -> DType:
@@ -64,10 +66,14 @@ def primitive(value: Call, arch: Arch) -> Primitive | None:
 
     if function in CONVERSIONS:
         return having("vconv", dtype, value.dtype, CONVERSIONS[function])
+    if function == _ADD_PRODUCT:
+        return (
+            having("vmla", dtype) if is_lanewise(args[1]) else having("vaxpy", dtype, sources=args[:1], scalar=args[1])
+        )
     if function in _BITWISE:
         return having(f"v{function}", U16) if dtype is BOOL or dtype.size > 1 else having(f"v{function}", U8)
     if function == "select":
-        if not is_lanewise(args[0]) or dtype is BOOL:
+        if dtype is BOOL:
             return None
         if is_lanewise(args[2]):
             return having("vsel", dtype.raw)
@@ -94,6 +100,16 @@ def primitive(value: Call, arch: Arch) -> Primitive | None:
     if by_scalar and function == "div" and _exact_reciprocal(args[1]):
         return having("vmuls", dtype, sources=args[:1], scalar=call("reciprocal", args[1]))
     return having(_DIRECT[function], dtype) if function in _DIRECT else None
+
+
+def contracted(value: Expr, dst: Expr) -> Expr:
+    """`dst + a * b` as one instruction. In float32 it rounds as the two would; in float16 it would not."""
+    if isinstance(value, Call) and value.function == "add" and value.dtype is F32 and dst in value.args:
+        product = value.args[value.args[0] == dst]
+        if isinstance(product, Call) and product.function == "mul" and is_lanewise(product):
+            if not any(isinstance(factor, Call) and is_lanewise(factor) for factor in product.args):
+                return Call(_ADD_PRODUCT, tuple(sorted(product.args, key=is_lanewise, reverse=True)), F32)
+    return value
 
 
 def _exact_reciprocal(value: Expr) -> bool:
@@ -248,7 +264,7 @@ def _cast(value: Expr, dst: DType) -> Expr | None:
 
 
 def _select(dtype: DType, condition: Expr, a: Expr, b: Expr) -> Expr | None:
-    if not is_lanewise(condition):
+    if dtype is BOOL and not is_lanewise(condition):
         return None
     if dtype is BOOL:
         return call("or", call("and", condition, a), call("and", call("not", condition), b))

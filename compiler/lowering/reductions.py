@@ -11,11 +11,14 @@ from compiler.ir.arithmetic import ceil_div, product
 from compiler.ir.build import ONE, ZERO, call, cast, constant, expr, view
 from compiler.ir.nodes import Assign, Expr, Lanes, Load, Map, Mask, Op, Store, Var, View
 from compiler.lowering.builder import Builder, lowers
+from compiler.lowering.costs import VectorCosts
 from compiler.lowering.lanes import compute
 from compiler.lowering.operand import Operand, dense, is_contiguous, over, start_of, static_strides
+from compiler.lowering.reduction_routes import Route, column_route, follow_columns, follow_rows, row_route
 from compiler.lowering.strip import flat_mask
 from compiler.operations.reduce import REDUCE, identity_of
 from isa_spec.dtypes import DType
+from isa_spec.formula import round_up
 from isa_spec.machine import BLOCK, MASK_BITS, REPEAT
 
 _FEW_ROWS = 4  # below this, folding spends more on starting instructions than whole-repeat sums do on work
@@ -26,7 +29,7 @@ def lower_reduce(b: Builder, op: Op) -> None:
     src, dst, axis = op["src"], op["dst"], constant(op["axis"])
     assert axis is not None
     axis %= len(src.extents)
-    reduction = Reduction(b, op["how"], src.buffer.dtype)
+    reduction = Reduction(b, op["how"], src.buffer.dtype, src.buffer.temporary or op.flag("roomy"), op.flag("roomy"))
     kept = [extent for number, extent in enumerate(src.extents) if number != axis]
     count = product(kept)
     direct = reduction.dtype is dst.buffer.dtype and not op.flag("accumulate") and is_contiguous(dst)
@@ -60,8 +63,11 @@ def _runs(b: Builder, src: View, axis: int) -> Iterator[tuple[Expr, Expr, Operan
 
 
 class Reduction:
-    def __init__(self, b: Builder, how: str, source: DType) -> None:
-        self.b, self.how = b, how
+    def __init__(self, b: Builder, how: str, source: DType, is_ours: bool = False, roomy: bool = False) -> None:
+        """An author's tile is reduced much as the vendor's library would, unless the level is 2."""
+        self.b, self.how, self.roomy = b, how, roomy
+        self.routed = b.context.options.opt_level >= (1 if is_ours else 2)
+        self.costs = VectorCosts(b.context.platform, b.scratch_bytes)
         native = source is DType.F16 and how != "add"
         self.dtype = DType.F32 if source.is_float and not native else source
         self.width, self.identity = REPEAT // self.dtype.size, identity_of(how, self.dtype)
@@ -69,17 +75,34 @@ class Reduction:
     def _fold(self, total: Operand, shape: list[Expr], source: Operand) -> None:
         compute(self.b, shape, total, call(self.how, total, cast(source, self.dtype)))
 
+    def _can_route(self, source: Operand, rows: int) -> bool:
+        in_step = rows == 1 or source.strides[0] * source.dtype.size % BLOCK == 0
+        return self.routed and source.dtype is self.dtype and source.is_aligned and in_step
+
+    def _has_room(self, route: Route) -> bool:
+        return self.roomy or route.scratch <= self.b.scratch_bytes
+
     def columns(self, results: Operand, source: Operand, rows: Expr, cols: Expr) -> None:
-        b = self.b
+        b, height, width = self.b, constant(rows), constant(cols)
+        if height and width and source.strides[1] == 1 and self._can_route(source, height):
+            if self._has_room(column_route(self.costs, self.dtype, height, width)):
+                return follow_columns(b, self.how, results, source, height, width)
         compute(b, [cols], results, self.identity)
         with b.loop(rows, "row") as row:
             self._fold(results, [cols], source.moved(row).with_strides(source.strides[1]))
 
     def rows(self, results: Operand, source: Operand, rows: Expr, cols: Expr) -> None:
         b, width = self.b, self.width
+        known, count = constant(cols), constant(rows)
+        if count and (known or self.roomy) and self._can_route(source, count):
+            pitch = source.strides[0] if count > 1 else round_up(b.greatest(cols), BLOCK // self.dtype.size)
+            route = row_route(self.costs, self.dtype, count, b.greatest(cols), pitch, bool(known))
+            if self._has_room(route):
+                source, cols = follow_rows(b, route, self.how, results, source.with_strides(pitch, 1), count, cols)
+                if self.dtype.is_float:
+                    return None
         if not self.dtype.is_float:
             return self._on_scalar_unit(results, source, rows, cols)
-        known = constant(cols)
         if b.greatest(rows) < _FEW_ROWS and known and known > _FEW_ROWS * width:
             return self._long_rows(results, source, rows, known)
         in_place = (

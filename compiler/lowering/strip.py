@@ -164,7 +164,10 @@ class StripWriter:
         mnemonic = step.spelling.split(".")[0]
         typed_by = next((source.type for source in step.sources if is_lanewise(source)), result)
         spread_as = result if mnemonic.startswith("vsel") else typed_by
-        sources = [self._places.get(source) or self._spread(source, spread_as) for source in step.sources]
+        kinds = [DType.BOOL if mnemonic.startswith("vsel") else spread_as, *(spread_as for _ in step.sources)]
+        sources = [
+            self._places.get(each) or self._spread(each, kind) for each, kind in zip(step.sources, kinds, strict=False)
+        ]
         places = dict(zip((operand.name for operand in OPCODES[mnemonic].operands), (dst, *sources), strict=False))
         on_bits = all(isinstance(place, Bits) for place in places.values())
         lanes = self.strip.lanes

@@ -33,7 +33,11 @@ def load_ub(b: Builder, op: Op) -> None:
         with b.when(short), b.alone(always=short != TRUE):  # so that full tiles need no flag from V
             b.emit(Map(tile, pad))
     for matrix in transfer.matrices():
-        _Rows(b, transfer, matrix, op.flag("l2_bypass")).load(pad if short != FALSE else None)
+        rows = _Rows(b, transfer, matrix, op.flag("l2_bypass"))
+        if op.flag("whole_blocks"):
+            rows.load_within_blocks()
+        else:
+            rows.load(pad if short != FALSE else None)
 
 
 def store_ub(b: Builder, op: Op) -> None:
@@ -129,6 +133,19 @@ class _Rows:
             for gm_offset, piece, scratch, rows, cols in self._pieces():
                 self._bursts(True, scratch, gm_offset, rows, cols)
                 compute(b, [rows, self._bytes(cols) // piece.dtype.size], piece, scratch)
+
+    def load_within_blocks(self) -> None:
+        """One row, to any element of UB: a left pad takes it there from the block's start."""
+        assert self.rows == ONE
+        start = self.tile.address
+        self.b.instr(
+            f"copy_gm_ub.{self.dtype}",
+            Address(start.buffer, start.offset // BLOCK * BLOCK),
+            self.transfer.gm_address(self.matrix.gm_offset),
+            bytes=self._bytes(self.cols),
+            left_pad=start.offset % BLOCK,
+            l2_bypass=expr(int(self.l2_bypass)),
+        )
 
     def store(self) -> None:
         b = self.b

@@ -34,6 +34,7 @@ def REDUCE(core: CoreState, op: Op) -> None:
     type, and are in UB or, outside a launch, in GM.
 
     accumulate: combine the results with what `dst` held.
+    roomy: the axis is not empty, and UB has room for the scratch of the quickest route. It changes no value.
     """
     dtype = op["dst"].buffer.dtype
     least, greatest = (-np.inf, np.inf) if dtype.is_float else dtype.int_range

@@ -5,14 +5,15 @@
     for i, j: C[i, j] = max(t[i, j], 0)  ->     for i, j: t = acc[i, j] + b[j]; C[i, j] = max(t, 0)
 
 It contracts edges of the dependence graph. Two statements join if each element that they share belongs to one
-point of their common index space, and no third statement has to run between them. Values do not change: an
-intermediate is still rounded to its own type.
+point of their common index space, or to one line along the axis that they reduce, and no third statement has to run
+between them. Values do not change: an intermediate is still rounded to its own type.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
 import networkx as nx
 
@@ -31,6 +32,7 @@ from compiler.ir.nodes import (
     For,
     Fused,
     Kernel,
+    Lanes,
     Launch,
     Load,
     Map,
@@ -46,10 +48,15 @@ from compiler.ir.traverse import assigned_in, buffers_in, element_accesses, find
 from compiler.operations.copy import COPY
 from compiler.operations.matrix import GEMM
 from compiler.operations.record import with_arguments
+from compiler.operations.reduce import REDUCE
 from compiler.options import Context
 from compiler.passes.simplify import simplify_block
+from compiler.passes.vector_tiles.flow import flow_of
+from compiler.passes.vector_tiles.nest import nests_of
+from compiler.passes.vector_tiles.space import Irregular, reduction_loop
 
 _MOST_UNROLLED = 256
+_Join = Callable[[Stmt, Stmt], Stmt | None]
 
 
 def run(kernel: Kernel, context: Context) -> Kernel:
@@ -61,8 +68,10 @@ def run(kernel: Kernel, context: Context) -> Kernel:
         return replace(kernel, body=body)
     graph: nx.DiGraph = nx.DiGraph(Dependences(body, ranges).graph)
     nx.set_node_attributes(graph, dict(enumerate(body)), "stmt")
-    while edge := next((edge for edge in sorted(graph.edges) if _contract(graph, *edge)), None):
-        nx.contracted_nodes(graph, edge[0], edge[1], self_loops=False, copy=False)
+    _contract_all(graph, lambda: sorted(graph.edges), _join)
+    flows = _Flows(graph, kernel, ranges, context)
+    _contract_all(graph, flows.candidates, flows.join)
+    flows.explain()
     fused = [graph.nodes[node]["stmt"] for node in nx.lexicographical_topological_sort(graph)]
     for position, stmt in enumerate(fused):
         if isinstance(stmt, Parallel):
@@ -97,12 +106,14 @@ def _replacing(old: Node, new: Node, item: Node) -> Node:
 
 
 def _as_loops(block: Block, ranges: Ranges, names: Names) -> Iterator[Stmt]:
-    """Fills and copies as the element-wise loops that they are, and loops of whole-tensor statements unrolled."""
+    """Fills, copies and reductions of one element as loops, and loops of whole-tensor statements unrolled."""
     for stmt in block:
         if isinstance(stmt, Map):
             yield _loop_over(stmt.dst, stmt.value, stmt, names)
         elif isinstance(stmt, Op) and stmt.operation is COPY:
-            yield _loop_over(stmt["dst"], stmt["src"], stmt, names)
+            yield _loop_over(stmt["dst"], Lanes(stmt["src"]), stmt, names)
+        elif isinstance(stmt, Op) and stmt.operation is REDUCE and not (loop := reduction_loop(stmt, names)).reduced:
+            yield Parallel(tuple(loop.extents), tuple(loop.extents.values()), loop.body, loc=stmt.loc)
         elif isinstance(stmt, For) and any(isinstance(s, Op | Map | Parallel | Launch) for s in statements(stmt.body)):
             trips = trip_count(stmt)
             if trips is None or trips > _MOST_UNROLLED:
@@ -118,8 +129,10 @@ def _as_loops(block: Block, ranges: Ranges, names: Names) -> Iterator[Stmt]:
             yield stmt
 
 
-def _loop_over(dst: View, source: View | Expr, stmt: Stmt, names: Names) -> Parallel:
-    src = source if isinstance(source, View) else dst
+def _loop_over(dst: View, value: Expr, stmt: Stmt, names: Names) -> Parallel:
+    """`value` reads one view at most."""
+    (source,) = find(value, Lanes) or [Lanes(dst)]
+    src = source.view
     axes = [[n for n, extent in enumerate(view.extents) if extent != ONE] for view in (dst, src)]
     if len(axes[0]) != len(axes[1]):
         raise CompileError("a copy between tensors needs the same number of long axes on both sides", stmt.loc)
@@ -130,18 +143,86 @@ def _loop_over(dst: View, source: View | Expr, stmt: Stmt, names: Names) -> Para
         return tuple(start + steps.get(axis, ZERO) for axis, start in enumerate(view.origin))
 
     extents = (minimum(dst.extents[d], src.extents[s]) for d, s in zip(*axes, strict=True))
-    value = Load(src.buffer, indices(src, axes[1])) if isinstance(source, View) else source
+    value = rewrite(value, partial(_replacing, source, Load(src.buffer, indices(src, axes[1]))))
     store = Store(dst.buffer, indices(dst, axes[0]), cast(value, dst.buffer.dtype), loc=stmt.loc)
     return Parallel(tuple(variables), tuple(extents), (store,), loc=stmt.loc)
 
 
-def _contract(graph: nx.DiGraph, first: int, second: int) -> bool:
+def _contract_all(graph: nx.DiGraph, pairs: Callable[[], Iterable[tuple[int, int]]], join: _Join) -> None:
+    while pair := next(((a, b) for a, b in pairs() if _contract(graph, a, b, join)), None):
+        nx.contracted_nodes(graph, *pair, self_loops=False, copy=False)
+
+
+def _contract(graph: nx.DiGraph, first: int, second: int, join: _Join) -> bool:
     """Put the two statements, joined, in the first one's node, if they can join."""
-    joined = _join(graph.nodes[first]["stmt"], graph.nodes[second]["stmt"])
-    if joined is None or any(nx.has_path(graph, node, second) for node in graph[first] if node != second):
+    joined = join(graph.nodes[first]["stmt"], graph.nodes[second]["stmt"])
+    if joined is None or _has_detour(graph, first, second) or nx.has_path(graph, second, first):
         return False
     graph.nodes[first]["stmt"] = joined
     return True
+
+
+def _has_detour(graph: nx.DiGraph, first: int, second: int) -> bool:
+    return any(nx.has_path(graph, node, second) for node in graph[first] if node != second)
+
+
+class _Flows:
+    """Joins loops of different shapes, and reductions, wherever `vector_tiles` can tile them as one."""
+
+    def __init__(self, graph: nx.DiGraph, kernel: Kernel, ranges: Ranges, context: Context) -> None:
+        self.graph, self.kernel, self.ranges, self.context = graph, kernel, ranges, context
+        self._verdicts: dict[tuple[Block, frozenset[Buffer]], str | None] = {}
+
+    def _statement(self, node: int) -> Stmt:
+        return self.graph.nodes[node]["stmt"]
+
+    def candidates(self) -> Iterator[tuple[int, int]]:
+        """Statements that depend on one another, and then a reduction and a neighbour that reads what it reads."""
+        yield from sorted(self.graph.edges)
+        for first, second in pairwise(sorted(self.graph)):
+            pair = self._statement(first), self._statement(second)
+            if any(map(_reduces, pair)) and not set(buffers_in(pair[0])).isdisjoint(buffers_in(pair[1])):
+                yield first, second
+
+    def join(self, first: Stmt, second: Stmt) -> Stmt | None:
+        if self._obstacle(first, second) is not None:
+            return None
+        return Fused((*_members(first), *_members(second)), loc=first.loc)
+
+    def _obstacle(self, first: Stmt, second: Stmt) -> str | None:
+        members = (*_members(first), *_members(second))
+        if any(isinstance(stmt, Op) and stmt.operation is GEMM for stmt in members):
+            return "only element-wise loops over a gemm's whole result join it"
+        others = [stmt for stmt in map(self._statement, self.graph) if stmt is not first and stmt is not second]
+        outside = {buffer.storage for buffer in buffers_in(others)}.union(self.kernel.params)
+        needed = frozenset(buffer.storage for buffer in buffers_in(members) if buffer.storage in outside)
+        if (members, needed) not in self._verdicts:
+            try:
+                nests_of(flow_of(members, needed, self.ranges, self.context.names.copy()))
+                self._verdicts[members, needed] = None
+            except Irregular as reason:
+                self._verdicts[members, needed] = str(reason)
+        return self._verdicts[members, needed]
+
+    def explain(self) -> None:
+        for node in sorted(self.graph):
+            stmt = self._statement(node)
+            inner = (each for each in statements(_members(stmt)) if isinstance(each, Store | Op))
+            if len(lines := sorted({each.loc.line for each in inner if each.loc})) > 1:
+                self.context.explain("fuse", f"run lines {', '.join(map(str, lines))} as one, tile by tile", stmt.loc)
+            for earlier in sorted(self.graph.predecessors(node)):
+                other = self._statement(earlier)
+                why = self._obstacle(other, stmt) or "another statement has to run between them"
+                line = f" at line {other.loc.line}" if other.loc else ""
+                self.context.explain("fuse", f"join this to the statement{line}: {why}", stmt.loc, taken=False)
+
+
+def _members(stmt: Stmt) -> Block:
+    return stmt.body if isinstance(stmt, Fused) else (stmt,)
+
+
+def _reduces(stmt: Stmt) -> bool:
+    return any(isinstance(each, Op) and each.operation is REDUCE for each in _members(stmt))
 
 
 def _join(first: Stmt, second: Stmt) -> Stmt | None:

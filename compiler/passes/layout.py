@@ -59,7 +59,7 @@ def run(kernel: Kernel, context: Context) -> Kernel:
 
         def placed(buffer: Buffer) -> Buffer:
             layout = fractal_layout(Memory(buffer.memory), context.platform.arch)
-            return replace(buffer, layout=layout, pitch=pitches.get(buffer))
+            return replace(buffer, layout=layout, pitch=pitches.get(buffer, buffer.pitch))
 
         body = update_buffers(scope.body, placed)
         return rewrite_statements(body, _whole_tile_load) if context.enabled("layout") else body
@@ -75,6 +75,8 @@ def _whole_tile_load(stmt: Stmt) -> Iterator[Stmt]:
 
 def _is_narrow(buffer: Buffer) -> bool:
     if buffer.memory is not Memory.UB or len(buffer.dims) < 2 or buffer.dims[-1] == 1 or max(buffer.dims[:-1]) == 1:
+        return False
+    if buffer.pitch or buffer.handoff:  # whoever made it has laid it out
         return False
     return buffer.dtype.bits >= 8 and buffer.dims[-1] * buffer.dtype.size % BLOCK != 0
 

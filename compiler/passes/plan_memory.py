@@ -2,7 +2,8 @@
 
 Pinned buffers stay where they are. The rest are coloured on a graph that joins those alive at the same time.
 Sharing bytes orders work that was independent, so at first only the compiler's temporaries share; the author's
-buffers join in when space runs short, among themselves only if memory planning was asked for.
+buffers join in when space runs short, among themselves only if memory planning was asked for. `banks` then moves
+the UB buffers of compiler-made launches, and at level 2 any, clear of bank conflicts.
 """
 
 from collections.abc import Iterator, Mapping
@@ -11,17 +12,18 @@ from itertools import combinations
 
 import networkx as nx
 
-from compiler.analysis.access import is_discard
+from compiler.analysis.access import is_discard, pipe_of
 from compiler.analysis.liveness import ALWAYS, Lifetime, Liveness, peak_bytes
 from compiler.analysis.ranges import map_streams
 from compiler.errors import CapacityError, CompileError
 from compiler.ir.arithmetic import Ranges
-from compiler.ir.nodes import Block, Buffer, Kernel, Launch, Scope, While
+from compiler.ir.nodes import Block, Buffer, Instr, Kernel, Launch, Scope, While
 from compiler.ir.prune import prune
-from compiler.ir.traverse import buffers_in, rewrite_statements, update_buffers
+from compiler.ir.traverse import buffers_in, rewrite_statements, statements, update_buffers
 from compiler.options import Context
+from compiler.passes.banks import Clashes, clear_of_conflicts
 from isa_spec.formula import round_up
-from isa_spec.machine import Arch, Memory
+from isa_spec.machine import Arch, Memory, Pipe
 
 _RESERVED_ON_A_CARD = 256
 
@@ -37,7 +39,10 @@ def run(kernel: Kernel, context: Context) -> Kernel:
         addresses: dict[Buffer, int] = {}
         for memory in (memory for memory in Memory if memory.core is scope.core):
             own = {buffer: lifetimes.get(buffer, ALWAYS) for buffer in used if buffer.memory is memory}
-            addresses |= _place(own, memory, launch.reuse_memory, context)
+            is_ours = all(buffer.temporary for buffer in own) or context.options.opt_level >= 2
+            banked = memory is Memory.UB and is_ours and context.enabled("layout")
+            clashes = Clashes(body, ranges, context.platform) if banked else None
+            addresses |= _place(own, memory, launch.reuse_memory, _copied(body), clashes, context)
             _note_reserved_bytes(own, memory, launch.reuse_memory, context)
         lent.update({buffer: address for buffer, address in addresses.items() if buffer.handoff})
         return update_buffers(body, lambda b: replace(b, address=addresses[b]) if b in addresses else b)
@@ -46,17 +51,30 @@ def run(kernel: Kernel, context: Context) -> Kernel:
     return update_buffers(map_streams(kernel, plan), lambda b: replace(b, address=lent[b]) if b in lent else b)
 
 
-def _place(lifetimes: Mapping[Buffer, Lifetime], memory: Memory, reuse: bool, context: Context) -> dict[Buffer, int]:
+def _place(
+    lifetimes: Mapping[Buffer, Lifetime],
+    memory: Memory,
+    reuse: bool,
+    copied: set[Buffer],
+    clashes: Clashes | None,
+    context: Context,
+) -> dict[Buffer, int]:
     capacity = context.platform.capacity[memory]
     for buffer in (buffer for buffer in lifetimes if buffer.pinned):
         _check_pinned(buffer, memory, capacity)
-    for graph in _interference_graphs(lifetimes, reuse):
+    for graph in _interference_graphs(lifetimes, reuse, copied):
         for order in _orders(lifetimes):
             addresses = _first_fit(graph, order, memory)
             if all(address + buffer.bytes <= capacity for buffer, address in addresses.items()):
-                return addresses
+                return clear_of_conflicts(addresses, graph, clashes, context) if clashes else addresses
     needed = max(address + buffer.bytes for buffer, address in addresses.items())
     raise _overflow(lifetimes, memory, reuse, needed, context)
+
+
+def _copied(stream: Block) -> set[Buffer]:
+    """The UB buffers that DMA reaches. Whatever shared their bytes would wait for it."""
+    copies = (s for s in statements(stream) if isinstance(s, Instr) and pipe_of(s) in (Pipe.MTE2, Pipe.MTE3))
+    return {buffer.storage for buffer in buffers_in(copies) if buffer.memory is Memory.UB}
 
 
 def _note_reserved_bytes(lifetimes: Mapping[Buffer, Lifetime], memory: Memory, reuse: bool, context: Context) -> None:
@@ -81,13 +99,14 @@ def _check_pinned(buffer: Buffer, memory: Memory, capacity: int) -> None:
         raise CapacityError(f"{message}, but {memory.upper()} holds {capacity:,}", buffer.loc)
 
 
-def _interference_graphs(lifetimes: Mapping[Buffer, Lifetime], reuse: bool) -> Iterator[nx.Graph]:
+def _interference_graphs(lifetimes: Mapping[Buffer, Lifetime], reuse: bool, copied: set[Buffer]) -> Iterator[nx.Graph]:
     """Graphs that allow more and more sharing."""
 
     def is_scratch(buffer: Buffer) -> bool:
         return buffer.temporary and buffer.versions == 1
 
     for may_share in (
+        lambda a, b: is_scratch(a) and is_scratch(b) and copied.isdisjoint((a, b)),
         lambda a, b: is_scratch(a) and is_scratch(b),
         lambda a, b: a.temporary or b.temporary or reuse,
     ):

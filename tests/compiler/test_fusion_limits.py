@@ -134,7 +134,7 @@ LAUNCHES = {
     nothing_at_all: 1,
     an_empty_sum: 1,
     a_quantised_layer: 1,
-    one_intermediate_with_many_readers: 4,
+    one_intermediate_with_many_readers: 2,
     a_prologue_and_a_narrow_product: 3,
     unit_axes_and_odd_types: 2,
     a_stencil_over_some_rows: 1,

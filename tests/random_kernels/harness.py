@@ -2,6 +2,7 @@
 
 import itertools
 import linecache
+from dataclasses import replace
 
 import numpy as np
 
@@ -29,12 +30,12 @@ _FORBIDDEN_NOTES = ("left-set", "undefined-padding")  # these kernels define all
 _files = itertools.count()
 
 
-def check_source(source, targets=TARGETS):
-    """`source` defines the prim_func `main` and its `PASS_CONFIGS`."""
+def check_source(source, targets=TARGETS, answer=None):
+    """`source` defines the prim_func `main` and its `PASS_CONFIGS`. `answer` makes `choices` from the questions."""
     in_order = compiled = _run_module(source)
     if HOISTED in source:  # the interpreter takes hand-offs in text order, but the compiler must not need that
         compiled = _run_module("\n".join(hoisted(source.splitlines())))
-    check(compiled["main"], compiled["PASS_CONFIGS"], targets, reference=in_order["main"])
+    check(compiled["main"], compiled["PASS_CONFIGS"], targets, reference=in_order["main"], answer=answer)
 
 
 def _run_module(source, factory=None):
@@ -47,11 +48,13 @@ def _run_module(source, factory=None):
         del linecache.cache[name]
 
 
-def check(prim_func, pass_configs, targets=TARGETS, reference=None):
+def check(prim_func, pass_configs, targets=TARGETS, reference=None, answer=None):
     inputs, expected, seen = random_inputs(prim_func.kernel), None, set()
     for platform, opt_level, *disabled in targets:
         passes = [name for name in disabled if name != EMITTED]
         request = Request(platform=platform, opt_level=opt_level, disable_passes=passes, pass_configs=pass_configs)
+        if answer:
+            request = replace(request, choices=answer(Source.of(prim_func, request.resolve()).lower().questions))
         settings = request.resolve()
         source = Source.of(prim_func, settings)
         try:

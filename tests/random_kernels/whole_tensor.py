@@ -15,7 +15,7 @@ class _Program:
         shape = [w.pick(*_SIZES) for _ in range(w.pick(1, 2, 2, 2, 2, 3))]
         while _size(shape) > _MOST_ELEMENTS:
             shape[0] = w.pick(1, 2, 3)
-        shape[-1] = w.pick(1000, 4100) if _size(shape[:-1]) < 8 and w.chance(0.4) else shape[-1]
+        shape[-1] = w.pick(333, 1000, 1001, 4100) if _size(shape[:-1]) < 18 and w.chance(0.4) else shape[-1]
         self.shape, self.written, self.temporaries = tuple(shape), [], []
 
     def source(self, dtype, shape):
@@ -77,6 +77,50 @@ class _Program:
         w.line(f"T.reduce_{how}({src}, {dst}, dim={dim}, clear={clear})")
         self.written.append(dst)
 
+    def normalise(self, dtype):
+        """Reductions along one axis, each used by a loop over the whole shape, as in softmax and the norms."""
+        w, shape = self.w, self.shape
+        dim = w.pick(len(shape) - 1, len(shape) - 1, w.rng.randrange(len(shape)))
+        keepdims = w.chance(0.3) or len(shape) == 1
+        kept = (*shape[:dim], *[1] * keepdims, *shape[dim + 1 :])
+        for _ in range(w.pick(1, 2)):
+            how, kind = w.pick("sum", "max", "min", "absmax"), w.pick(dtype, dtype, "float32")
+            src = (self.small if how == "sum" and kind in FLOATS else self.source)(dtype, shape)
+            line = self.result(kind, kept)
+            w.line(f"T.reduce_{how}({src}, {line}, dim={dim})")
+            if w.chance(0.3):
+                axes, header = self.loop(kept)
+                with w.block(header):
+                    w.line(f"{subscript(line, *axes)} = {subscript(line, *axes)} * 2 - 1")
+            axes, header = self.loop(shape)
+            own = subscript(line, *axes[:dim], *["0"] * keepdims, *axes[dim + 1 :])
+            dst = src if w.chance(0.3) else self.result(dtype, shape)
+            weight = subscript(w.tensor("small", dtype, [shape[dim]]), axes[dim]) if w.chance(0.5) else "1"
+            with w.block(header):
+                centred = f'{subscript(src, *axes)} - T.cast({own}, "{dtype}")'
+                w.line(f"{subscript(dst, *axes)} = ({centred}) * {weight} + {w.pick(subscript(src, *axes), 0)}")
+            self.written.append(dst)
+
+    def rearrange(self, dtype):
+        """Axes in another order, and every few elements of an axis, on either side."""
+        w, shape = self.w, self.shape
+        axes, header = self.loop(shape)
+
+        def element(prefix):
+            order = w.rng.sample(range(len(shape)), len(shape)) if w.chance(0.6) else range(len(shape))
+            steps = [
+                w.pick(1, 1, 1, 2, 3, 4, 20) if _size([shape[axis]]) < 200 and shape[axis] != "N" else 1
+                for axis in order
+            ]
+            steps = steps if _size(shape) * _size(steps) < 4 * _MOST_ELEMENTS else [1] * len(steps)
+            pairs = list(zip(order, steps, strict=True))
+            tensor = w.tensor(prefix, dtype, [shape[axis] if n == 1 else shape[axis] * n for axis, n in pairs])
+            return subscript(tensor, *(f"{axes[axis]} * {n} + {w.rng.randrange(n)}" for axis, n in pairs))
+
+        other = subscript(self.source(dtype, shape), *axes)
+        with w.block(header):
+            w.line(f"{element('out')} = {element('x')}{w.pick('', f' + {other}')}")
+
     def gemm(self, dtype):
         if len(self.shape) < 2:
             return self.reduce(dtype)
@@ -108,7 +152,8 @@ def _size(shape):
 def whole_tensor_kernel(w):
     program = _Program(w)
     for _ in range(w.pick(1, 2, 3, 4)):
-        step = w.weighted({program.elementwise: 5, program.reduce: 2, program.gemm: 2, program.copy: 1})
+        steps = {program.elementwise: 5, program.reduce: 2, program.gemm: 2, program.copy: 1}
+        step = w.weighted(steps | {program.normalise: 3, program.rearrange: 1.5})
         step(w.pick(*program.dtypes))
     for tensor in program.temporaries:
         if sum(f"{tensor}[" in line or f"{tensor}," in line or f"{tensor})" in line for line in w.lines) < 2:

@@ -184,6 +184,10 @@ class Operands:
             return self.integer(tree)
         if wanted == "Expr":
             return self.expr(tree)
+        if wanted == "tuple[Expr, ...]":
+            if tree is None or tree.data != "exprs":
+                raise Unreadable(f"{field.name} takes a list in brackets")
+            return self.exprs(tree)
         word = tree.children[0] if tree and tree.data == "name" else None
         if wanted == "bool" and (tree is None or word in _LITERALS):
             return word != "False"

@@ -194,6 +194,7 @@ class _Printer:
             given = getattr(node, name)
             if name not in omitted and given != entry.default:
                 spelled = self.value(given) if isinstance(given, Node) else str(given)
+                spelled = f"[{self._values(given)}]" if isinstance(given, tuple) else spelled
                 text += f", {name}" if given is True else f", {name}={spelled}"
         return text
 

@@ -1,0 +1,110 @@
+"""The memory and the time of one launch, roughly. It ranks plans; the simulator times the one that is kept."""
+
+import math
+from dataclasses import dataclass
+
+from compiler.lowering.costs import VectorCosts
+from compiler.passes.vector_tiles.slots import Assigned, Depths, Slot
+from compiler.passes.vector_tiles.tiles import Tile, Value
+from compiler.passes.vector_tiles.transfers import Traffic, Transfer
+from compiler.passes.vector_tiles.work import Work
+from isa_spec.machine import REPEAT
+from isa_spec.platform import VECTOR_CORES_PER_CUBE
+
+_BANK_ROOM = 2 * REPEAT  # that placement may leave before a large buffer
+_SYNC_CYCLES = 60  # of flags and loop control in each trip
+
+
+@dataclass(frozen=True)
+class Grid:
+    tasks: int
+    cores: int
+    pieces: int
+    """That each task takes in each pass; 0 if a task is one tile."""
+
+    @property
+    def rounds(self) -> int:
+        return math.ceil(self.tasks / self.cores)
+
+    @property
+    def trips(self) -> int:
+        """Of a stage that repeats."""
+        return self.pieces or self.rounds
+
+
+def memory(kept: list[Value], stages: list[Assigned], tile: Tile, depths: Depths | None, costs: VectorCosts) -> int:
+    def room(value: Value, versions: int = 1) -> int:
+        size = tile.bytes(value) * versions
+        return size + _BANK_ROOM * (size > 4 * _BANK_ROOM)
+
+    def own(stage: Assigned) -> int:
+        slots = sum(room(s.value, s.versions(depths) if depths and stage.repeats else 1) for s in stage.distinct)
+        return slots + max((work.scratch(tile, costs) for work in stage.works), default=0)
+
+    return sum(map(room, kept)) + max(map(own, stages), default=0)
+
+
+class Clock:
+    def __init__(self, costs: VectorCosts, spilled: float) -> None:
+        """`spilled` is the share of what is written that L2 cannot keep."""
+        self.costs, self.platform = costs, costs.platform
+        value = self.platform.value
+        self.hbm_rate = self.platform.hbm_bandwidth / (self.platform.clock_mhz * 1e6)
+        self.write_cost = spilled * value("gm.write_back_cost")
+        self.hit_latency, self.store_latency = costs.latency("gm_to_ub"), costs.latency("ub_to_gm")
+        self.miss_latency = self.hit_latency + value("gm.hbm_latency") + value("gm.hbm_loaded_delay")
+        self._cycles: dict[tuple[Work, Tile], float] = {}
+        self._traffic: dict[tuple[Work, Tile, bool], Traffic] = {}
+
+    def launch(self, stages: list[Assigned], tile: Tile, grid: Grid, depths: Depths | None, first: bool) -> float:
+        """In cycles. Only the `first` launch, and in it only the first pass, is taken to miss L2."""
+        value, total = self.platform.value, 0.0
+        for stage in stages:
+            cycles = self._stage(stage, tile, grid, depths, first or not stage.repeats)
+            total += cycles * (grid.rounds if grid.pieces else 1)
+            first &= not (stage.repeats and stage.loads)
+        start_us = value("launch.start") + value("launch.per_core") * math.ceil(grid.cores / VECTOR_CORES_PER_CUBE)
+        return total + start_us * self.platform.clock_mhz
+
+    def _stage(self, stage: Assigned, tile: Tile, grid: Grid, depths: Depths | None, misses: bool) -> float:
+        work = [self._work(each, tile) for each in stage.works]
+        loads = [self._move(each, tile, misses) for each in stage.loads]
+        stores = [self._move(each, tile, False) for each in stage.stores]
+        loading, storing = (sum(traffic.cycles for traffic in each) for each in (loads, stores))
+        fetched = sum(t.bytes for t, each in zip(loads, stage.loads, strict=True) if misses and _is_own(each))
+        useful = sum(min(t.bytes, tile.bytes(each.result)) for t, each in zip(stores, stage.stores, strict=True))
+        written = sum(traffic.bytes for traffic in stores) - useful * (1 - self.write_cost)
+        reading = fetched * grid.cores / self.hbm_rate
+        arrival = (self.miss_latency if misses else self.hit_latency) * bool(loads)
+        departure = (storing + self.store_latency) * bool(stores)
+        once = max(loading, reading) + arrival + sum(work) + departure
+        if not stage.repeats or grid.trips <= 1:
+            return once
+
+        def turnaround(slot: Slot) -> float:
+            busy = sum(work[slot.first or 0 : slot.last + 1])
+            cycle = (loading + arrival) * slot.loaded + busy + departure * slot.stored
+            return cycle / (slot.versions(depths) if depths else 1)
+
+        period = max(sum(work) + _SYNC_CYCLES, loading, storing, *map(turnaround, stage.distinct))
+        share = grid.tasks / (grid.cores * grid.rounds)
+        hbm = (fetched + written) * grid.cores / self.hbm_rate * (grid.trips * share - 1)
+        steady = period * (grid.trips - 1)
+        return once + (max(steady, 0) ** 8 + max(hbm, 0) ** 8) ** (1 / 8)  # limits that are close hinder each other
+
+    def _work(self, work: Work, tile: Tile) -> float:
+        if (work, tile) not in self._cycles:
+            self._cycles[work, tile] = work.cycles(tile, self.costs)
+        return self._cycles[work, tile]
+
+    def _move(self, work: Work, tile: Tile, misses: bool) -> Traffic:
+        if not isinstance(work, Transfer):
+            return Traffic(tile.parts * self.platform.value("cost.gm_to_ub.request"), 0)
+        if (work, tile, misses) not in self._traffic:
+            self._traffic[work, tile, misses] = work.traffic(tile, self.platform, misses and _is_own(work))
+        return self._traffic[work, tile, misses]
+
+
+def _is_own(work: Work) -> bool:
+    """Whether no other tile loads the same elements."""
+    return isinstance(work, Transfer) and work.nest is not None and work.axes >= work.nest.flow.extents.keys()

@@ -1,0 +1,127 @@
+"""From whole-tensor statements to launches: choose a plan, say why, and write it."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from compiler.errors import CapacityError
+from compiler.ir.arithmetic import Ranges, all_of, compare
+from compiler.ir.build import constant, expr
+from compiler.ir.nodes import Block, Buffer, If, Launch, Stmt, Var
+from compiler.options import Context
+from compiler.passes.vector_tiles.explain import explain_plan
+from compiler.passes.vector_tiles.flow import flow_of
+from compiler.passes.vector_tiles.instructions import as_instructions
+from compiler.passes.vector_tiles.nest import Nest, nests_of
+from compiler.passes.vector_tiles.plans import Plan, Planner
+from compiler.passes.vector_tiles.writer import Writer
+from isa_spec.listing import Location
+from isa_spec.machine import Memory
+from isa_spec.platform import VECTOR_CORES_PER_CUBE
+
+_QUICKEST = 8
+_LONGEST_ROWS = (512, 2048, 8192)
+"""Rows of a symbolic length get a one-pass version for each of these."""
+_WORTH_SAVING = 0.02
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What the rest of the kernel means for some statements."""
+
+    needed: Collection[Buffer]
+    """The tensors whose contents matter afterwards."""
+    streamed: Collection[Buffer]
+    """Those that need not stay in L2 once they are read."""
+    spilled: float
+    """The share of what the kernel writes that L2 cannot keep."""
+
+
+def tile_vector_work(
+    statements: Sequence[Stmt], around: Surroundings, ranges: Ranges, context: Context
+) -> list[Launch]:
+    """It raises `Irregular` for statements that have no flow, or no tiles that DMA can move."""
+    loc = statements[-1].loc
+    flow = flow_of(statements, around.needed, ranges, context.names)
+    core = Var(context.names.fresh("core"))
+    if not flow.results:
+        context.explain("tile", "nothing reads what this computes, so it is left out", loc)
+        return [_launch(core, 1, (), context, loc)]
+    arch = context.platform.arch if context.enabled("vectorise") else None
+    nests = nests_of(as_instructions(flow, arch))
+    plan = _choose(nests, around, context, loc)
+    bodies = list(Writer(plan, context, loc).bodies(core))
+    along = plan.nest.along
+    if (
+        along == plan.nest.col
+        and constant(plan.nest.extents[along]) is None
+        and len(bodies) == 1
+        and context.enabled("fuse")
+    ):
+        bodies = [_with_short_rows(plan, *bodies[0], core, around, context, loc)]
+    return [_launch(core, blocks, body, context, loc) for blocks, body in bodies]
+
+
+def _launch(core: Var, blocks: int, body: Block, context: Context, loc: Location | None) -> Launch:
+    automatic = dict.fromkeys(("auto_sync", "combine", "reuse_memory"), True)
+    return Launch(core, Var(context.names.fresh("half")), expr(blocks), body, 1, **automatic, loc=loc)
+
+
+def _choose(nests: list[Nest], around: Surroundings, context: Context, loc: Location | None) -> Plan:
+    planners = [Planner(nest, context, around.streamed, around.spilled) for nest in nests]
+    ranked: dict[int, list[Plan]] = {}
+
+    def plans_on(cores: int) -> list[Plan]:
+        if cores not in ranked:
+            ranked[cores] = sorted(
+                (p for planner in planners for p in planner.ranked(cores)), key=lambda p: (p.cycles, p.bytes)
+            )
+        return ranked[cores]
+
+    platform = context.platform
+    counts = list(dict.fromkeys(max(platform.vector_cores // share, 1) for share in (1, 2, 3, 6, 12, 24, 1 << 20)))
+    best = counts[0] if context.enabled("tile") else 1
+    if not plans_on(best):
+        for planner in planners:
+            planner.room = platform.capacity[Memory.UB]
+        ranked.clear()
+    if not plans_on(best):
+        raise CapacityError("no tile of this work fits in UB", loc, "split it into several loops, and disable fuse")
+    start_cycles = platform.value("launch.per_core") * platform.clock_mhz / VECTOR_CORES_PER_CUBE
+    for fewer in (count for count in counts if count < best):
+        least = plans_on(best)[0].cycles
+        if (
+            (best - fewer) * start_cycles < _WORTH_SAVING * least
+            or not plans_on(fewer)
+            or plans_on(fewer)[0].cycles > least
+        ):
+            break
+        best = fewer
+    cores = context.choose("tile", "vector_cores", [best, *(n for n in counts if n != best)], loc, timed=1)
+    plans = plans_on(cores) or plans_on(best)
+    plan = context.choose("tile", "vector_tile", _shortlist(plans), loc, timed=1)
+    explain_plan(plan, plans, around.streamed, context, loc)
+    return plan
+
+
+def _shortlist(plans: list[Plan]) -> list[Plan]:
+    """The quickest few, and the quickest of each kind, so that a search has real alternatives."""
+    by_kind = {(p.form.rows, p.form.passes, p.reuse, p.depths): p for p in reversed(plans)}
+    by_name = {str(plan): plan for plan in reversed([*plans[:_QUICKEST], *by_kind.values()])}
+    return sorted(by_name.values(), key=lambda plan: (plan.cycles, plan.bytes))
+
+
+def _with_short_rows(
+    general: Plan, blocks: int, body: Block, core: Var, around: Surroundings, context: Context, loc: Location | None
+) -> tuple[int, Block]:
+    nest = general.nest
+    length = nest.extents[nest.col]
+    for longest in reversed(_LONGEST_ROWS):
+        if plans := Planner(nest, context, around.streamed, around.spilled, longest).ranked(blocks):
+            ((used, short),) = Writer(plans[0], context, loc).bodies(core)
+            short = short if used == blocks else (If(compare("lt", core, used), short, loc=loc),)
+            fits = all_of((compare("gt", length, 0), compare("le", length, longest)))
+            body = (If(fits, short, body, loc=loc),)
+            context.explain(
+                "tile", f"rows of up to {longest} elements are read once, {plans[0].tile.rows} at a time", loc
+            )
+    return blocks, body

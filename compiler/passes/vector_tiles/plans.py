@@ -1,0 +1,298 @@
+"""The ways to tile a nest that fit in UB, from the quickest."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import product
+
+from compiler.ir.arithmetic import factor_of
+from compiler.ir.build import ONE, ZERO, constant
+from compiler.ir.nodes import Buffer, Load, Var
+from compiler.ir.traverse import uses
+from compiler.lowering.costs import VectorCosts
+from compiler.options import Context
+from compiler.passes.vector_tiles.cost import Clock, Grid, memory
+from compiler.passes.vector_tiles.nest import Nest
+from compiler.passes.vector_tiles.program import Form, Passes, Program, Rows, is_misaligned
+from compiler.passes.vector_tiles.slots import Assigned, Depths, Reuse, assign
+from compiler.passes.vector_tiles.tiles import END_BYTES, Tile, Value
+from compiler.passes.vector_tiles.transfers import ALIGNED_BYTES
+from isa_spec.formula import round_up
+from isa_spec.instructions.vector_rearrange import TRANSPOSE_SIDE
+from isa_spec.machine import BLOCK, Memory
+
+_PLAIN_LANES = 1024
+_BAND_BYTES = 3072  # so that an instruction takes as long as the scalar unit needs to issue the next
+_REQUEST_BYTES = 512
+_WIDTHS = (64, 128, 256, 512, 1024, 2048)
+_UNKNOWN_WIDTH, _UNKNOWN_ELEMENTS = 2048, 1 << 25
+"""What symbolic extents are taken to be."""
+_PIPELINES = (
+    (Reuse.WORK, Depths(1, 1)),
+    (Reuse.WORK, Depths(2, 1)),
+    (Reuse.WORK, Depths(2, 2)),
+    (Reuse.LOADS, Depths(1, 1)),
+    (Reuse.LOADS, Depths(2, 1)),
+    (Reuse.ALL, Depths(1, 1)),
+    (Reuse.ALL, Depths(2, 2)),
+    (Reuse.ALL, Depths(3, 2)),
+)
+
+Launches = list[tuple[list[Value], list[Assigned]]]
+
+
+@dataclass(frozen=True)
+class Plan:
+    nest: Nest
+    form: Form
+    reuse: Reuse
+    depths: Depths | None
+    """None if nothing is loaded ahead."""
+    tile: Tile
+    cores: int
+    launches: Launches
+    cycles: float = 0
+    bytes: int = 0
+
+    def __str__(self) -> str:
+        tile, depths = self.tile, self.depths or Depths(1, 1)
+        words = [f"{tile.rows}x{tile.cols}", self.form.rows, f"{depths.loads}in{depths.stores}out"]
+        words += [f"pitch{tile.pitch}"] * (tile.pitch != tile.cols) + [self.form.passes] * (
+            self.form.passes is not Passes.ONE
+        )
+        return "-".join(words + [["apart", "over_loads", "in_place"][self.reuse]])
+
+
+class Planner:
+    def __init__(
+        self, nest: Nest, context: Context, streamed: Collection[Buffer], spilled: float, longest: int = 0
+    ) -> None:
+        """With `longest`, the reduced axis is symbolic, and plans are for when it has at most that many elements."""
+        self.nest, self.context, self.longest = nest, context, longest
+        self.costs = VectorCosts(context.platform, context.choices.scratch_bytes)
+        self.clock = Clock(self.costs, spilled)
+        self.room = context.platform.capacity[Memory.UB] // context.choices.tile_shrink
+        self.sizes = self._assumed_sizes()
+        self.accesses = [*nest.inputs.values(), *nest.outputs.values()]
+        self.turns = any(map(nest.is_turned, self.accesses))
+        widths = [var.dtype.size for var, step in nest.flow.steps.items() if nest.col in step.axes] or [4]
+        self.narrowest, self.widest = min(widths), max(widths)
+        program = cache(lambda form: Program(nest, form, streamed).launches())
+        contracts = context.enabled("fuse") and context.enabled("vectorise")
+        self._launches = cache(lambda form, reuse: [assign(stages, reuse, contracts) for stages in program(form)])
+
+    def _assumed_sizes(self) -> dict[Var, int]:
+        nest = self.nest
+        sizes = {axis: constant(extent) or 1 for axis, extent in nest.extents.items()}
+        unknown = [axis for axis, extent in nest.extents.items() if not constant(extent)]
+        if nest.col in unknown and (len(unknown) > 1 or math.prod(sizes.values()) > _UNKNOWN_WIDTH or self.longest):
+            sizes[unknown.pop()] = self.longest or _UNKNOWN_WIDTH
+        if unknown:
+            sizes[unknown[-1]] = max(_UNKNOWN_ELEMENTS // math.prod(sizes.values()), _UNKNOWN_WIDTH)
+        return sizes
+
+    def ranked(self, cores: int) -> list[Plan]:
+        """A row that fits is read once, unless there are too few rows for the cores."""
+        nest = self.nest
+        whole = nest.along is None or constant(nest.extents[nest.along]) or self.longest
+        plans = list(self._plans(Passes.ONE, cores)) if whole else []
+        if nest.along and not self.longest:
+            results = math.prod(size for axis, size in self.sizes.items() if axis != nest.along)
+            few = nest.along == nest.row or results < (cores if plans else 8 * cores)
+            if not plans or nest.along == nest.row:
+                plans += self._plans(Passes.PIECES, cores)
+            if few and self.sizes[nest.along] > 1 and self._may_share():
+                plans += self._plans(Passes.SHARED, cores)
+        return sorted(plans, key=lambda plan: (plan.cycles, plan.bytes))
+
+    def _may_share(self) -> bool:
+        """A line that one core rewrites must not be one that the others still read."""
+        nest = self.nest
+        lines = {access.buffer.storage for access in nest.outputs.values() if nest.along not in access.strides}
+        read = {access.buffer.storage for access in nest.inputs.values()}
+        return len(lines) == len(nest.outputs) or not lines & read
+
+    def _plans(self, passes: Passes, cores: int) -> Iterator[Plan]:
+        overlaps = self.context.enabled("double-buffer") and self.context.choices.most_stages > 1
+        pipelines = _PIPELINES if overlaps else [(reuse, None) for reuse in Reuse]
+        for (rows, unit), hoists in product(self._layouts(passes), (True, False)):
+            if not hoists and not self._keeps_much(passes):
+                continue
+            for reuse, depths in pipelines:
+                form = Form(rows, passes, False, frozenset(), hoists)
+                draft = Plan(self.nest, form, reuse, depths, Tile(0, 0, 0), cores, [])
+                for plan in {plan.tile: plan for plan in self._sized(draft, unit) if plan}.values():
+                    yield self._timed(plan)
+
+    def _keeps_much(self, passes: Passes) -> bool:
+        nest = self.nest
+        steps = (step for step in nest.flow.steps.values() if not isinstance(step.value, Load))
+        has_rows = any(nest.col in step.axes and nest.row not in step.axes for step in steps)
+        return passes is Passes.ONE and has_rows and self.sizes[nest.col] * self.widest * 8 > self.room
+
+    def _layouts(self, passes: Passes) -> Iterator[tuple[Rows, int]]:
+        """Each with what the pitch is a multiple of."""
+        nest, cols = self.nest, self.sizes[self.nest.col]
+        block = max(BLOCK // self.narrowest, TRANSPOSE_SIDE * self.turns)
+        if not self.context.enabled("layout"):
+            yield (Rows.PADDED, block) if self.turns else (Rows.DENSE, 1)
+            return
+        units = [block]
+        if 0 < round_up(cols, _REQUEST_BYTES // self.widest) - round_up(cols, block) <= cols // 12:
+            units.append(max(_REQUEST_BYTES // self.widest, block))  # rows and versions then keep their banks' phase
+        yield from ((Rows.PADDED, unit) for unit in units)
+        long_rows = (constant(nest.extents[nest.col]) or 0) * self.narrowest >= 4 * END_BYTES
+        if long_rows and any(is_misaligned(nest, access) for access in nest.inputs.values()):
+            yield from ((Rows.REPAIRED, unit) for unit in units)
+        if cols % block and self._may_be_dense(passes):
+            yield Rows.DENSE, 1
+
+    def _may_be_dense(self, passes: Passes) -> bool:
+        """Whether no vector work needs to know where a row starts."""
+        nest, cols = self.nest, self.nest.extents[self.nest.col]
+        if nest.extents[nest.row] == ONE or not constant(cols) or nest.along == nest.col:
+            return False
+        computed = [step for step in nest.flow.steps.values() if not isinstance(step.value, Load)]
+        if (nest.along and passes is Passes.ONE) or any(uses(step.value, nest.extents) for step in computed):
+            return False
+        strides = {(access.stride(nest.row), access.stride(nest.col)) for access in self.accesses}
+        return strides <= {(cols, ONE), (ZERO, ONE), (ZERO, ZERO)}
+
+    # Sizes
+
+    def _sized(self, draft: Plan, unit: int) -> Iterator[Plan | None]:
+        """For some widths, the heights that fit and load the cores evenly; and the same for some heights."""
+        nest, passes, cores = self.nest, draft.form.passes, draft.cores
+        height, width = self.sizes[nest.row], self.sizes[nest.col]
+        others = math.prod(self.sizes.values()) // (height * width)
+        cuts_rows, cuts_cols = (passes is not Passes.ONE or nest.along != axis for axis in (nest.row, nest.col))
+        cuts_cols &= not (draft.form.rows is Rows.DENSE and self.context.enabled("layout"))
+        is_known = bool(constant(nest.extents[nest.col]))
+        plain = not self.context.enabled("tile")
+        widths = [width] if passes is Passes.ONE or nest.along == nest.row or not is_known else []
+        while cuts_cols and not is_known and widths[-1] > BLOCK and not self._fit(draft, unit, 1, widths[-1]):
+            widths.append(round_up(widths[-1] // 4, BLOCK))
+        if cuts_cols and (self.turns or nest.along == nest.row):
+            widths += [round_up(math.ceil(width / math.ceil(width / n)), min(n, 64)) for n in _WIDTHS if n < width]
+        for cols in widths if cuts_rows and nest.extents[nest.row] != ONE else ():
+            sharing = 0 if passes is Passes.PIECES and nest.along == nest.row else others * math.ceil(width / cols)
+            for step in self._row_steps(draft, cols, unit):
+                limit = _PLAIN_LANES // cols if plain else self.room // (cols * self.narrowest)
+                for rows in _even(height, step, limit, sharing, cores, partial(self._fit, draft, unit, cols=cols)):
+                    yield self._fit(draft, unit, rows, cols)
+        if not cuts_cols and nest.extents[nest.row] == ONE:
+            yield self._fit(draft, unit, 1, width)
+        few_rows = height * others < 8 * cores
+        if cuts_cols and (not cuts_rows or few_rows or (is_known and (width > _WIDTHS[-1] or not widths))):
+            heights = {min(height, n) for n in (1, 4, 16)} if cuts_rows else {height}
+            for rows in sorted({round_up(n, TRANSPOSE_SIDE if self.turns else 1) for n in heights}):
+                sharing = 0 if passes is Passes.PIECES and nest.along == nest.col else others * math.ceil(height / rows)
+                limit = _PLAIN_LANES // rows if plain else self.room // (rows * self.narrowest)
+                step = max(min(_REQUEST_BYTES // self.narrowest, 1 << max((limit // 16).bit_length() - 1, 0)), BLOCK)
+                for cols in _even(width, step, limit, sharing, cores, partial(self._fit, draft, unit, rows)):
+                    yield self._fit(draft, unit, rows, cols)
+
+    def _band(self, draft: Plan, pitch: int) -> int:
+        """The rows that a band needs to be worth an instruction, and to end on a block; 0 for no bands."""
+        nest, is_dense = self.nest, draft.form.rows is Rows.DENSE
+        has_rows = any(nest.col in step.axes and nest.row not in step.axes for step in nest.flow.steps.values())
+        if not (has_rows and self.context.enabled("layout") and constant(nest.extents[nest.col])):
+            return 0
+        if not is_dense and (pitch * self.widest >= _BAND_BYTES or nest.along == nest.row or self.turns):
+            return 0
+        rows = 1 << (math.ceil(_BAND_BYTES / (pitch * self.widest)) - 1).bit_length()
+        band = max(rows, BLOCK // math.gcd(BLOCK, pitch * self.narrowest))
+        return band if is_dense or 4 * band <= self.sizes[nest.row] // draft.cores else 0
+
+    def _row_steps(self, draft: Plan, cols: int, unit: int) -> list[int]:
+        """What the height must be a multiple of, and what it must be for each tile to start on a sector."""
+        pitch = round_up(cols, unit)
+        least = max(self._band(draft, pitch), TRANSPOSE_SIDE if self.turns else 1)
+        if draft.form.rows is Rows.DENSE and self.context.enabled("layout"):
+            least = max(least, BLOCK // math.gcd(BLOCK, pitch * self.narrowest))
+        single = [a for a in self.accesses if constant(a.stride(self.nest.row)) == pitch or self.nest.is_turned(a)]
+        steps = (factor_of(access.stride(self.nest.row)) * access.buffer.dtype.size for access in single)
+        return sorted({least, max(least, ALIGNED_BYTES // math.gcd(ALIGNED_BYTES, *steps))})
+
+    def _fit(self, draft: Plan, unit: int, rows: int, cols: int) -> Plan | None:
+        nest, form = self.nest, draft.form
+        width = self.sizes[nest.col]
+        cols = min(cols, width) if constant(nest.extents[nest.col]) else cols
+        if form.rows is Rows.REPAIRED and (width % cols or cols) * self.narrowest < 2 * END_BYTES:
+            return None
+        pitch = round_up(cols, unit if rows > 1 else max(unit, BLOCK // self.narrowest))
+        band = self._band(draft, pitch)
+        band = band if band and rows % band == 0 else 0
+        counts = self._counts(rows, cols)
+        parts, tasks = 1, math.prod(counts.values())
+        if form.passes is not Passes.ONE:
+            assert nest.along
+            tasks //= counts[nest.along]
+        if form.passes is Passes.SHARED:
+            assert nest.along
+            parts = min(
+                draft.cores // math.gcd(draft.cores, tasks) if tasks > draft.cores // 2 else draft.cores // tasks,
+                counts[nest.along],
+            )
+            if parts < 2:
+                return None
+        tile = Tile(
+            rows,
+            cols,
+            pitch,
+            band or 1,
+            parts,
+            round_up(rows if nest.along == nest.col else pitch, BLOCK // min(self.narrowest, 4)),
+        )
+        form = replace(form, bands=bool(band), steady=self._steady(counts, draft.cores))
+        launches = self._launches(form, draft.reuse)
+        needs = max(memory(kept, stages, tile, draft.depths, self.costs) for kept, stages in launches)
+        return replace(draft, form=form, tile=tile, launches=launches, bytes=needs) if needs <= self.room else None
+
+    def _counts(self, rows: int, cols: int) -> dict[Var, int]:
+        spans = {self.nest.row: rows, self.nest.col: cols}
+        return {axis: math.ceil(size / spans.get(axis, 1)) for axis, size in self.sizes.items()}
+
+    def _steady(self, counts: dict[Var, int], cores: int) -> frozenset[Var]:
+        """Tiles are dealt out in turn, so a core keeps its place along axes whose tiles go evenly into the cores."""
+        nest = self.nest
+        known = {
+            axis for axis, extent in nest.extents.items() if constant(extent) or (axis == nest.along and self.longest)
+        }
+        if len(known) == len(counts) and math.prod(counts.values()) <= cores:
+            return frozenset()
+        steady, period = set(), 1
+        for axis in reversed(counts):
+            period *= counts[axis] if axis in known else 0
+            if axis in known and (counts[axis] == 1 or (period and cores % period == 0)):
+                steady.add(axis)
+        return frozenset(steady)
+
+    def _timed(self, plan: Plan) -> Plan:
+        tile, cycles = plan.tile, 0.0
+        counts = self._counts(tile.rows, tile.cols)
+        pieces = 0 if plan.form.passes is Passes.ONE else counts.pop(self.nest.along)  # type: ignore[arg-type]
+        for number, (_, stages) in enumerate(plan.launches):
+            parts = tile.parts if any(stage.repeats for stage in stages) else 1
+            tasks = math.prod(counts.values()) * parts
+            grid = Grid(tasks, min(tasks, plan.cores), math.ceil(pieces / parts))
+            cycles += self.clock.launch(stages, tile, grid, plan.depths, number == 0)
+        return replace(plan, cycles=cycles)
+
+
+def _even(total: int, step: int, limit: int, sharing: int, cores: int, fits: Callable[[int], object]) -> list[int]:
+    """Sizes along an axis, from the largest that fits down, each cut so that the last round of tiles is full.
+
+    `sharing` is the number of tiles along the other axes; 0 if one core takes all those along this one.
+    """
+    steps = range(step, max(min(limit, round_up(total, step)), step) + 1, step)
+    fitting = bisect_left(steps, True, key=lambda size: not fits(size))
+    sizes: dict[int, None] = {}
+    for share in (1, 0.7, 0.5, 0.25, 0.1, 0.03) if fitting else ():
+        count = math.ceil(total / steps[int((fitting - 1) * share)])
+        if sharing:
+            count = math.ceil(count * sharing / cores) * cores // sharing
+        sizes[round_up(math.ceil(total / count), step)] = None
+    return list(sizes)

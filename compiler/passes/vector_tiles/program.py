@@ -1,0 +1,269 @@
+"""All the work of a nest's tiles, in stages.
+
+Where a tile holds the whole of the reduced axis, there is one stage, after one for what no tile changes. Otherwise
+each level of reductions is a pass over the axis in pieces, which computes again what it needs of earlier passes.
+"""
+
+import math
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from compiler.ir.arithmetic import compare, factor_of
+from compiler.ir.build import ONE, TRUE, ZERO, call, constant
+from compiler.ir.nodes import Buffer, Load, Store, Var
+from compiler.ir.traverse import substitute
+from compiler.operations.reduce import identity_of
+from compiler.passes.vector_tiles.flow import Step
+from compiler.passes.vector_tiles.nest import Access, Nest
+from compiler.passes.vector_tiles.space import Reduced
+from compiler.passes.vector_tiles.tiles import Shape, Value
+from compiler.passes.vector_tiles.transfers import (
+    ALIGNED_BYTES,
+    Deliver,
+    Exchange,
+    Fetch,
+    FetchEnds,
+    FetchMiddles,
+    Repair,
+)
+from compiler.passes.vector_tiles.work import Close, Compute, Reduce, Space, Turn, Work
+from isa_spec.machine import BLOCK
+
+
+class Rows(StrEnum):
+    PADDED = "padded"
+    """Each is a burst, and starts on a block in UB."""
+    DENSE = "dense"
+    """They lie in UB as in GM, so a tile is one long copy."""
+    REPAIRED = "repaired"
+    """They are padded, and each is loaded from a sector boundary, with its ends apart."""
+
+
+class Passes(StrEnum):
+    ONE = "whole"
+    PIECES = "pieces"
+    """One core takes the reduced axis in pieces."""
+    SHARED = "shared"
+    """Several cores do, and each pass is a launch."""
+
+
+@dataclass(frozen=True)
+class Form:
+    rows: Rows
+    passes: Passes
+    bands: bool
+    steady: frozenset[Var]
+    """The axes along which all the tiles of a core have one place."""
+    hoists_work: bool = True
+    """Whether what is computed from steady loads is kept too, and not only those."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    works: tuple[Work, ...]
+    repeats: bool
+    """It runs for each tile or piece of a core."""
+
+
+class Program:
+    def __init__(self, nest: Nest, form: Form, streamed: Collection[Buffer]) -> None:
+        """`streamed` has the tensors that need not stay in L2 once they are read."""
+        self.nest, self.form, self.streamed = nest, form, streamed
+        self.works: list[Work] = []
+        self.made: dict[Value, Work] = {}
+        self.level: dict[Work, int] = {}
+        self.folds: dict[Work, list[Work]] = {}
+        """Each accumulation, with the work that hands a core's part of it on."""
+        self._values: dict[Var, Value] = {}
+        self._bands: dict[Value, Value] = {}
+        self._written = {access.buffer.storage for access in nest.outputs.values()}
+        for var, step in nest.flow.steps.items():
+            self._values[var] = self._step(var, step)
+        self.delivers = [self._deliver(store, access) for store, access in nest.outputs.items()]
+
+    def launches(self) -> list[list[Stage]]:
+        if self.form.passes is Passes.ONE:
+            once = [work for work in self.works if self._is_hoisted(work)]
+            launches = [[Stage(tuple(once), False), Stage(tuple(w for w in self.works if w not in once), True)]]
+        elif self.form.passes is Passes.PIECES:
+            launches = [self._in_pieces()]
+        else:
+            launches = [self._shared(level) for level in range(max(self.level.values()) + 1)]
+        fetched = [work for stages in launches for stage in stages for work in stage.works if isinstance(work, Fetch)]
+
+        def hinted(work: Work) -> Work:
+            once = isinstance(work, Fetch) and fetched.count(work) == 1 and self._is_read_once(work)
+            return replace(work, l2_bypass=True) if once else work  # type: ignore[call-arg]
+
+        return [[replace(s, works=tuple(map(hinted, s.works))) for s in stages if s.works] for stages in launches]
+
+    def _is_read_once(self, work: Fetch) -> bool:
+        assert work.access
+        tensor = work.access.buffer.storage
+        alone = sum(access.buffer.storage == tensor for access in self.nest.inputs.values()) == 1
+        everywhere = all(axis in work.access.strides for axis, extent in self.nest.extents.items() if extent != ONE)
+        return alone and everywhere and tensor in self.streamed and not isinstance(work, FetchEnds)
+
+    def _is_hoisted(self, work: Work) -> bool:
+        if isinstance(work, Deliver) or not self._is_steady(work.axes):
+            return False
+        return self.form.hoists_work or isinstance(work, Fetch)
+
+    def _is_steady(self, axes: frozenset[Var]) -> bool:
+        reached = (axis for axis in self.nest.extents if axis in axes or axis == self.nest.along)
+        return self.form.passes is Passes.ONE and self.form.steady.issuperset(reached)
+
+    def _is_wide(self, work: Work) -> bool:
+        return self.nest.along in work.axes
+
+    def _needs(self, sinks: Iterable[Work]) -> list[Work]:
+        needed = set(sinks)
+        for work in reversed(self.works):
+            if work in needed:
+                needed.update(self.made[operand] for operand in work.operands)
+        return [work for work in self.works if work in needed]
+
+    def _sinks(self, level: int) -> list[Work]:
+        """What the pass at this level is for."""
+        last = level == max(self.level.values())
+        return (
+            [w for w in self.delivers if self._is_wide(w)]
+            if last
+            else [w for w in self.folds if self.level[w] == level]
+        )
+
+    def _pass(self, level: int) -> Stage:
+        needed = set(self._sinks(level))
+        for work in reversed(self.works):
+            if work in needed:
+                needed.update(filter(self._is_wide, (self.made[operand] for operand in work.operands)))
+        return Stage(tuple(work for work in self.works if work in needed), True)
+
+    def _in_pieces(self) -> list[Stage]:
+        narrow = [work for work in self.works if not self._is_wide(work)]
+        stages = []
+        for level in range(max(self.level.values()) + 1):
+            between = (work for work in narrow if self.level[work] == level and work not in self.delivers)
+            stages += [Stage(tuple(between), False), self._pass(level)]
+        return [*stages, Stage(tuple(work for work in narrow if work in self.delivers), False)]
+
+    def _shared(self, level: int) -> list[Stage]:
+        sinks = self._sinks(level)
+        after = [work for sink in sinks for work in self.folds.get(sink, ())]
+        if level == max(self.level.values()):
+            after = [work for work in self.delivers if not self._is_wide(work)]
+        before = (work for work in self._needs([*sinks, *after]) if not self._is_wide(work) and work not in after)
+        return [Stage(tuple(before), False), self._pass(level), Stage(tuple(after), False)]
+
+    # The work of each step
+
+    def _add(self, work: Work, makes: bool = True, level: int = 0) -> Value:
+        self.level[work] = max([level, *(self.level[self.made[operand]] for operand in work.operands)])
+        self.works.append(work)
+        if makes:
+            self.made[work.result] = work
+        return work.result
+
+    def _new(self, like: Value, suffix: str, **changes: object) -> Value:
+        var = Var(self.nest.flow.names.fresh(f"{like.var.name}_{suffix}"), like.dtype)
+        return replace(like, var=var, **changes)  # type: ignore[arg-type]
+
+    def _shape(self, axes: frozenset[Var]) -> Shape:
+        nest = self.nest
+        if nest.col in axes:
+            return Shape.FULL if nest.row in axes or nest.extents[nest.row] == ONE else Shape.ROW
+        return Shape.COLUMN if nest.row in axes else Shape.POINT
+
+    def _step(self, var: Var, step: Step) -> Value:
+        value = Value(var, self._shape(step.axes))
+        if isinstance(step.value, Load):
+            return self._fetch(value, step, self.nest.inputs[var])
+        if isinstance(step.value, Reduced):
+            return self._reduce(value, step, step.value)
+        operands = {var: self._operand(self._values[var], value) for var in self.nest.flow.operands(step.value)}
+        expression = substitute(step.value, {var: operand.var for var, operand in operands.items()})
+        return self._add(Compute(value, tuple(operands.values()), step.axes, step.loc, expression))
+
+    def _operand(self, operand: Value, reader: Value) -> Value:
+        maker = self.made[operand]
+        is_kept = self._is_steady(maker.axes) and self.form.hoists_work
+        if operand.shape is Shape.ROW and reader.shape is Shape.FULL and self.form.bands:
+            if not is_kept and self.form.rows is not Rows.DENSE:
+                return operand
+            suffix, shape = "band", Shape.BAND
+        elif operand.shape in (Shape.COLUMN, Shape.POINT) and operand.shape is not reader.shape:
+            if not isinstance(maker, Fetch) or self._is_hoisted(maker):
+                return operand
+            suffix, shape = "held", operand.shape  # a scalar read of a load would wait for the next tile's loads too
+        else:
+            return operand
+        if operand not in self._bands:
+            copy = Compute(self._new(operand, suffix, shape=shape), (operand,), maker.axes, maker.loc, operand.var)
+            self._bands[operand] = self._add(copy)
+        return self._bands[operand]
+
+    def _spacing(self, value: Value, access: Access, reads: bool) -> int:
+        """Close elements are loaded with the gaps between them. Others are a burst each, and so take a block."""
+        nest = self.nest
+        axis = {Shape.COLUMN: nest.row, Shape.POINT: None}.get(value.shape, nest.col)
+        if axis is None or access.stride(axis) in (ZERO, ONE):
+            return 1
+        step, block = constant(access.stride(axis)), BLOCK // value.dtype.size
+        if not reads or step is None or step >= block or access.buffer.storage in self._written:
+            return block
+        down = access.stride(nest.row) if value.shape is Shape.FULL else ZERO
+        return step if down == ZERO or compare("gt", down, (nest.extents[axis] - 1) * step) == TRUE else block
+
+    def _fetch(self, value: Value, step: Step, access: Access) -> Value:
+        nest, where = self.nest, (step.axes, step.loc)
+        if value.shape is Shape.FULL and nest.is_turned(access):
+            raw = self._add(Fetch(self._new(value, "turned", shape=Shape.TURNED), (), *where, access, nest))
+            return self._add(Turn(value, (raw,), *where))
+        if (spacing := self._spacing(value, access, reads=True)) > 1:
+            raw = self._add(Fetch(self._new(value, "spaced", spacing=spacing), (), *where, access, nest))
+            return self._add(Close(value, (raw,), *where))
+        is_row = value.shape in (Shape.FULL, Shape.ROW) and not self._is_steady(step.axes)
+        if self.form.rows is Rows.REPAIRED and is_row and is_misaligned(nest, access):
+            ends = self._new(value, "ends", shape=Shape.ENDS)
+            self._add(FetchEnds(ends, (), *where, access, nest, whole=value.shape))
+            middles = self._add(FetchMiddles(self._new(value, "middles"), (), *where, access, nest))
+            return self._add(Repair(value, (middles, ends), *where))
+        return self._add(Fetch(value, (), *where, access, nest))
+
+    def _deliver(self, store: Store, access: Access) -> Work:
+        nest, value = self.nest, self._values[store.value]  # type: ignore[index]
+        where = self.made[value].axes, store.loc
+        if value.shape is Shape.FULL and nest.is_turned(access):
+            value = self._add(Turn(self._new(value, "turned", shape=Shape.TURNED), (value,), *where))
+        elif (spacing := self._spacing(value, access, reads=False)) > 1:
+            value = self._add(Space(self._new(value, "spaced", spacing=spacing), (value,), *where))
+        self._add(Deliver(value, (value,), *where, access, nest), makes=False)
+        return self.works[-1]
+
+    def _reduce(self, result: Value, step: Step, reduced: Reduced) -> Value:
+        nest, how, where = self.nest, reduced.how, (step.axes, step.loc)
+        assert nest.along and isinstance(reduced.value, Var)
+        terms, axis = self._values[reduced.value], int(nest.along == nest.col)
+        if self.form.passes is Passes.ONE:
+            return self._add(Reduce(result, (terms,), *where, how, axis, nest.extents[nest.along]))
+        level, total = self.level[self.made[terms]], self._new(terms, how)
+        self._add(Compute(total, (), step.axes, step.loc, identity_of(how, total.dtype)), level=level)
+        axes, combined = self.made[terms].axes, call(how, total.var, terms.var)
+        fold = Compute(total, (total, terms), axes, step.loc, combined, exact=True)
+        self._add(fold, makes=False)
+        self.folds[fold] = []
+        if self.form.passes is not Passes.SHARED:
+            return self._add(Reduce(result, (total,), *where, how, axis), level=level + 1)
+        own, name = self._new(result, "part"), nest.flow.names.fresh(f"{result.var.name}_parts")
+        self._add(Reduce(own, (total,), *where, how, axis))
+        self._add(Exchange(own, (own,), *where, name), makes=False)
+        self.folds[fold] = self.works[-2:]
+        parts = self._add(Exchange(self._new(result, "parts", shape=Shape.PARTS), (), *where, name), level=level + 1)
+        return self._add(Reduce(result, (parts,), *where, how, 0))
+
+
+def is_misaligned(nest: Nest, access: Access) -> bool:
+    """Whether some of a tensor's rows may start inside a sector."""
+    steps = (stride for axis, stride in access.strides.items() if axis in nest.extents and axis != nest.col)
+    return math.gcd(*map(factor_of, (access.offset, *steps))) * access.buffer.dtype.size % ALIGNED_BYTES != 0

@@ -1,0 +1,261 @@
+"""The copies of one tile between GM and UB, and what each costs.
+
+A row that starts inside a sector is loaded in slow, short requests. A long one is better loaded from its first
+sector boundary on, with its two ends fetched apart and put in place by the vector unit.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from compiler.ir.arithmetic import factor_of
+from compiler.ir.build import ONE, ZERO, call, constant, expr, view
+from compiler.ir.nodes import Buffer, Expr, For, Lanes, Map, Stmt, Var, View
+from compiler.ir.traverse import substitute
+from compiler.lowering.costs import VectorCosts
+from compiler.operations.copy import COPY
+from compiler.passes.vector_tiles.nest import Access, Nest
+from compiler.passes.vector_tiles.tiles import Shape, Tile, Value
+from compiler.passes.vector_tiles.work import Site, Work
+from isa_spec.dtypes import DType
+from isa_spec.machine import BLOCK, REPEAT
+from isa_spec.platform import Platform
+
+ALIGNED_BYTES = 128
+"""The boundary from which the middle of a row is loaded."""
+_ANY_START = 1 << 60
+_ROW_LOOP_CYCLES = 24  # of scalar work, to find a row's boundary and issue its copy
+
+
+@dataclass(frozen=True)
+class Traffic:
+    cycles: float
+    """For which the core's port is busy."""
+    bytes: float
+    """That HBM moves for it, if none is in L2."""
+
+
+@dataclass(frozen=True)
+class Bursts:
+    count: int
+    length: int
+    alignment: int
+    """In bytes, of where each starts."""
+
+    def traffic(self, platform: Platform, key: str, copies: int = 1, misses: bool = False) -> Traffic:
+        sector, request = platform.value("gm.sector"), platform.value("gm.request")
+        on_boundary = min(self.alignment / sector, 1)
+        aligned = max((self.length + request - min(max(self.alignment, sector), request)) / request, 1)
+        short = platform.value("gm.misaligned_request")
+        ragged = max((self.length + short - min(self.alignment, short)) / short, 1)
+        each = platform.value(f"cost.{key}.{'miss_' * misses}request")
+        per_burst = on_boundary * aligned * each + (1 - on_boundary) * ragged * (
+            each + platform.value("gm.misaligned_cost")
+        )
+        streaming = self.length / platform.value(f"cost.{key}.{'miss_' * misses}rate")
+        cycles = copies * platform.value(f"cost.{key}.overhead") + self.count * max(per_burst, streaming)
+        return Traffic(cycles, self.count * (self.length + (1 - on_boundary) * sector))
+
+
+@dataclass(frozen=True, eq=False)
+class Transfer(Work):
+    access: Access | None = None
+    nest: Nest | None = None
+
+    @property
+    def value(self) -> Value:
+        return self.operands[0] if self.operands else self.result
+
+    def _axes(self) -> tuple[Var | None, Var | None]:
+        """Those that the value's rows and columns run along."""
+        assert self.nest
+        row, col = self.nest.row, self.nest.col
+        lines = {Shape.COLUMN: (None, row), Shape.ROW: (None, col), Shape.POINT: (None, None), Shape.TURNED: (col, row)}
+        return lines.get(self.value.shape, (row, col))
+
+    def _strides(self) -> tuple[Expr, Expr]:
+        assert self.access
+        down, across = (self.access.stride(axis) if axis else ZERO for axis in self._axes())
+        return down, ONE if across == ZERO else across
+
+    def _sizes(self, tile: Tile) -> tuple[int, int]:
+        assert self.nest
+        rows = min(tile.rows, constant(self.nest.extents[self.nest.row]) or tile.rows)
+        down, across = ({self.nest.row: rows, self.nest.col: tile.cols, None: 1}[axis] for axis in self._axes())
+        return down, across
+
+    def _extents(self, site: Site, has_rows: bool = True) -> tuple[Expr, Expr]:
+        inside = {site.nest.row: site.place.rows, site.nest.col: site.place.cols, None: ONE}
+        extents = [inside[axis] for axis in self._axes()]
+        extents[not has_rows] = call("select", site.place.exists, extents[not has_rows], ZERO, dtype=DType.I64)
+        return extents[0], extents[1]
+
+    @property
+    def _by_element(self) -> bool:
+        """Whether each element is a burst. Otherwise any gaps are moved with the elements."""
+        return self.value.spacing * self.value.dtype.size == BLOCK
+
+    def _start(self, site: Site) -> Expr:
+        assert self.access
+        origin = site.place.origin
+        steps = (origin[axis] * stride for axis, stride in self.access.strides.items() if axis in origin)
+        return sum(steps, substitute(self.access.offset, origin))
+
+    def _window(self, site: Site, start: Expr, strides: tuple[Expr, ...], extents: tuple[Expr, ...]) -> View:
+        """Elements of the tensor, through an alias whose first index says where they start."""
+        assert self.access
+        tensor = self.access.buffer.storage
+        key = tensor, self.access.buffer.dtype, strides
+        if key not in site.aliases:
+            site.aliases[key] = Buffer(
+                site.context.names.fresh(f"{tensor.name}_window"),
+                self.access.buffer.dtype,
+                tuple(expr(_ANY_START) for _ in (start, *strides)),
+                tensor.memory,
+                strides=(ONE, *strides),
+                alias_of=tensor,
+                temporary=True,
+                loc=tensor.loc,
+            )
+        return view(site.aliases[key], (start, *(ZERO for _ in strides)), (ONE, *extents))
+
+    def _sides(self, site: Site) -> tuple[View, View]:
+        """In GM, and in UB."""
+        skip = 2 - len(site.tile.dims(self.value))
+        strides, (rows, cols) = self._strides(), self._extents(site, has_rows=not skip)
+        if self._by_element:
+            extents = (rows, cols, ONE)[skip:]
+            gm = self._window(site, self._start(site), (*strides, ONE)[skip:], extents)
+            return gm, site.by_element(self.value).box(*extents)
+        extents = (rows, (cols - 1) * self.value.spacing + 1)[skip:]
+        gm = self._window(site, self._start(site), (strides[0], ONE)[skip:], extents)
+        return gm, site.homes[self.value].box(*extents)
+
+    def bursts(self, tile: Tile) -> Bursts:
+        assert self.access and self.nest
+        (rows, cols), (down, across), size = self._sizes(tile), self._strides(), self.value.dtype.size
+        steps = [factor_of(self.access.offset), 1024]
+        for axis, extent in self.nest.extents.items():
+            span = {self.nest.row: tile.rows, self.nest.col: tile.cols}.get(axis, 1)
+            if (constant(extent) or span + 1) > span:
+                steps.append(factor_of(self.access.stride(axis)) * span)
+        if self._by_element:
+            return Bursts(rows * cols, size, size * math.gcd(*steps, factor_of(down), factor_of(across)))
+        length = (cols - 1) * self.value.spacing + 1
+        if rows == 1 or constant(down) == length == tile.dims(self.value)[-1]:
+            return Bursts(1, rows * length * size, size * math.gcd(*steps))
+        return Bursts(rows, length * size, size * math.gcd(*steps, factor_of(down)))
+
+    def traffic(self, tile: Tile, platform: Platform, misses: bool) -> Traffic:
+        key = "ub_to_gm" if self.operands else "gm_to_ub"
+        return self.bursts(tile).traffic(platform, key, misses=misses and not self.operands)
+
+
+@dataclass(frozen=True, eq=False)
+class Fetch(Transfer):
+    l2_bypass: bool = False
+
+    def statements(self, site: Site) -> Iterator[Stmt]:
+        gm, ub = self._sides(site)
+        yield COPY(src=gm, dst=ub, l2_bypass=self.l2_bypass, loc=self.loc)
+
+
+@dataclass(frozen=True, eq=False)
+class Deliver(Transfer):
+    """Its result is its operand."""
+
+    def statements(self, site: Site) -> Iterator[Stmt]:
+        gm, ub = self._sides(site)
+        yield COPY(src=ub, dst=gm, loc=self.loc)
+
+
+@dataclass(frozen=True, eq=False)
+class FetchMiddles(Fetch):
+    """Of each row, all but `ALIGNED_BYTES`, from its first boundary on."""
+
+    def statements(self, site: Site) -> Iterator[Stmt]:
+        (rows, cols), down = self._extents(site), self._strides()[0]
+        unit, row = ALIGNED_BYTES // self.value.dtype.size, site.var("row") if rows != ONE else ZERO
+        start = self._start(site) + row * down
+        head = (0 - start) % unit
+        gm = self._window(site, start + head, (ONE,), (cols - unit,))
+        if self.value.shape is Shape.ROW:
+            ub = site.homes[self.value].box(cols - unit, origin=(head,))
+        else:
+            ub = site.homes[self.value].box(1, cols - unit, origin=(row, head))
+        copy = COPY(src=gm, dst=ub, l2_bypass=self.l2_bypass, whole_blocks=True, loc=self.loc)
+        yield For(row, ZERO, rows, (copy,), loc=self.loc) if isinstance(row, Var) else copy
+
+    def traffic(self, tile: Tile, platform: Platform, misses: bool) -> Traffic:
+        rows, cols = self._sizes(tile)
+        bursts = Bursts(rows, cols * self.value.dtype.size - ALIGNED_BYTES, ALIGNED_BYTES)
+        traffic = bursts.traffic(platform, "gm_to_ub", rows, misses)
+        return replace(traffic, cycles=max(traffic.cycles, rows * _ROW_LOOP_CYCLES))
+
+
+def _ends(cols: Expr, size: int) -> list[tuple[Expr, Expr]]:
+    """The start and length of each end of a row. Both start on a block, and together cover what the middle may miss."""
+    unit, block = ALIGNED_BYTES // size, BLOCK // size
+    last = (cols - unit) // block * block
+    return [(ZERO, expr(unit)), (last, unit + cols % block)]
+
+
+@dataclass(frozen=True, eq=False)
+class FetchEnds(Fetch):
+    """They go through L2, where the middles and the neighbouring rows then find the sectors that they share."""
+
+    whole: Shape = Shape.FULL
+
+    def _axes(self) -> tuple[Var | None, Var | None]:
+        return Fetch(replace(self.result, shape=self.whole), (), self.axes, self.loc, self.access, self.nest)._axes()
+
+    def statements(self, site: Site) -> Iterator[Stmt]:
+        (rows, cols), down = self._extents(site), self._strides()[0]
+        for end, (first, length) in enumerate(_ends(cols, self.value.dtype.size)):
+            gm = self._window(site, self._start(site) + first, (down, ONE), (rows, length))
+            yield COPY(src=gm, dst=site.homes[self.value].box(1, rows, length, origin=(end,)), loc=self.loc)
+
+    def traffic(self, tile: Tile, platform: Platform, misses: bool) -> Traffic:
+        rows = self._sizes(tile)[0]
+        bursts = Bursts(2 * rows, ALIGNED_BYTES + BLOCK // 4, self.value.dtype.size)
+        return Traffic(bursts.traffic(platform, "gm_to_ub", 2, misses).cycles, rows * ALIGNED_BYTES)
+
+
+@dataclass(frozen=True, eq=False)
+class Repair(Work):
+    """Rows from their middles and their ends."""
+
+    @property
+    def updates(self) -> Value | None:
+        return self.operands[0]
+
+    def statements(self, site: Site) -> Iterator[Stmt]:
+        rows, cols = site.tile.rows, site.place.cols
+        target, ends = site.homes[self.result], site.homes[self.operands[1]]
+        for end, (first, length) in enumerate(_ends(cols, self.result.dtype.size)):
+            if self.result.shape is Shape.ROW:
+                dst, src = target.box(length, origin=(first,)), ends.box(1, 1, length, origin=(end,))
+            else:
+                dst, src = target.box(rows, length, origin=(0, first)), ends.box(1, rows, length, origin=(end,))
+            yield Map(dst, Lanes(src), loc=self.loc)
+
+    def cycles(self, tile: Tile, costs: VectorCosts) -> float:
+        step = costs.step("vector_alu", self.result.dtype)
+        return 2 * costs.matrix(step, tile.rows, REPEAT // self.result.dtype.size) + step.latency
+
+
+@dataclass(frozen=True, eq=False)
+class Exchange(Work):
+    """A core's part of a reduction goes to GM scratch, or all parts come from there."""
+
+    scratch_name: str = ""
+
+    def statements(self, site: Site) -> Iterator[Stmt]:
+        tile, place, parts = site.tile, site.place, site.aliases[self.scratch_name]
+        count = place.rows if site.nest.along == site.nest.col else place.cols
+        if self.operands:
+            gm = view(parts, (place.task, place.part, 0), (1, 1, count))
+            yield COPY(src=site.homes[self.result].box(count), dst=gm, loc=self.loc)
+        else:
+            gm = view(parts, (place.task, 0, 0), (1, tile.parts, count))
+            yield COPY(src=gm, dst=site.homes[self.result].box(tile.parts, count), loc=self.loc)

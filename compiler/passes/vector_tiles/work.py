@@ -1,0 +1,293 @@
+"""The vector operations of one tile: what each reads and makes, what it costs, and its statements."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from compiler.ir.arithmetic import maximum, minimum
+from compiler.ir.build import ZERO, cast, constant, expr
+from compiler.ir.nodes import Buffer, Call, Expr, For, Lanes, Map, Parallel, Stmt, Store, Var
+from compiler.ir.traverse import leaves, substitute
+from compiler.lowering.costs import VectorCosts
+from compiler.lowering.reduction_routes import column_route, row_route
+from compiler.operations.rearrange import TRANSPOSE
+from compiler.operations.reduce import REDUCE
+from compiler.options import Context
+from compiler.passes.vector_tiles.instructions import as_lanes
+from compiler.passes.vector_tiles.nest import Nest
+from compiler.passes.vector_tiles.tiles import Home, Place, Shape, Tile, Value
+from isa_spec.dtypes import DType
+from isa_spec.instructions.vector_rearrange import TRANSPOSE_SIDE
+from isa_spec.listing import Location
+from isa_spec.machine import BLOCK, REPEAT
+
+_SCALAR_ROW_REPEATS = 16  # from here on, the scalar unit fetches a row's operand within the row's own time
+_WITH_A_SCALAR = ("add", "mul", "max", "min", "sub")
+_BITWISE = ("and", "or", "xor", "not", "reinterpret")
+_STRIP_TEMPORARIES = 4
+
+
+@dataclass(frozen=True)
+class Site:
+    """All that an operation needs to be written out for one tile."""
+
+    context: Context
+    nest: Nest
+    tile: Tile
+    place: Place
+    homes: Mapping[Value, Home]
+    aliases: dict[object, Buffer]
+    """Those made so far in the kernel, by what they are for."""
+
+    def var(self, name: str) -> Var:
+        return Var(self.context.names.fresh(name))
+
+    def by_element(self, value: Value) -> Home:
+        """A spaced value's buffer, with each element's own run as a last axis."""
+        home = self.homes[value]
+        if home.buffer not in self.aliases:
+            *outer, length = home.buffer.dims
+            shape = tuple(map(expr, (*outer, length // value.spacing, value.spacing)))
+            name = self.context.names.fresh(f"{home.buffer.name}_elements")
+            self.aliases[home.buffer] = replace(
+                home.buffer, name=name, shape=shape, pitch=value.spacing, alias_of=home.buffer
+            )
+        return replace(home, buffer=self.aliases[home.buffer])
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    result: Value
+    operands: tuple[Value, ...]
+    axes: frozenset[Var]
+    """Those that its result varies along."""
+    loc: Location | None
+
+    def overwrites(self) -> tuple[Value, ...]:
+        """The operands whose buffer the result could take, if nothing else needs them."""
+        return ()
+
+    @property
+    def updates(self) -> Value | None:
+        """The operand whose buffer the result must take."""
+        return None
+
+    def statements(self, site: Site) -> Iterator[Stmt]:
+        raise NotImplementedError
+
+    def cycles(self, tile: Tile, costs: VectorCosts) -> float:
+        """On the vector pipe, until the result can be read."""
+        return 0
+
+    def scratch(self, tile: Tile, costs: VectorCosts) -> int:
+        """The bytes of temporaries that its lowering takes."""
+        return 0
+
+
+@dataclass(frozen=True, eq=False)
+class Compute(Work):
+    """An element-wise expression of the operands and the axes."""
+
+    value: Expr = ZERO
+    addend: Value | None = None
+    """The operand that a multiply-add accumulates into."""
+    exact: bool = False
+    """It must leave alone what lies past the end of the reduced axis."""
+
+    def overwrites(self) -> tuple[Value, ...]:
+        like = (self.result.dtype, self.result.shape, 1)
+        return tuple(each for each in self.operands if (each.dtype, each.shape, each.spacing) == like)
+
+    @property
+    def updates(self) -> Value | None:
+        return self.addend
+
+    @cached_property
+    def _shapes(self) -> set[Shape]:
+        return {operand.shape for operand in self.operands}
+
+    @cached_property
+    def _lanewise(self) -> Expr:
+        return as_lanes(cast(self.value, self.result.dtype), [each.var for each in self.operands], self.axes)
+
+    @cached_property
+    def _uses_axes(self) -> bool:
+        return not self.axes.isdisjoint(leaves(self.value))
+
+    def _rows_at_once(self, tile: Tile) -> int:
+        """Fewer than the tile's where its rows, or bands of them, are better taken as flat runs."""
+        if self.result.shape is not Shape.FULL:
+            return tile.dims(self.result)[0]
+        if Shape.BAND in self._shapes:
+            return tile.band
+        value, columns = self.value, [each.var for each in self.operands if each.shape is Shape.COLUMN]
+        if not isinstance(value, Call) or value.function not in _WITH_A_SCALAR or len(self.operands) != 2:
+            return tile.rows
+        takes_scalar = value.args[1] in columns or (value.args[0] in columns and value.function != "sub")
+        long_rows = tile.pitch * value.dtype.size >= _SCALAR_ROW_REPEATS * REPEAT
+        return 1 if takes_scalar and long_rows else tile.rows
+
+    def _mixes_lanes(self, costs: VectorCosts) -> bool:
+        """Bits and bytes are moved and combined as words, whose padding the checks would take to spoil the rest."""
+        is_bytewise = not isinstance(self.value, Call) or self.value.function in _BITWISE
+        on_bits = sum(step.on_bits for step in costs.steps_of(self._lanewise) or ())
+        return on_bits > 1 or (is_bytewise and self.result.dtype.size == 1 and bool(self.operands))
+
+    def statements(self, site: Site) -> Iterator[Stmt]:
+        tile, place, nest, shape = site.tile, site.place, site.nest, self.result.shape
+        row, col, group = site.var("row"), site.var("col"), site.var("rows")
+        groups = tile.rows // self._rows_at_once(tile) if shape is Shape.FULL else 1
+        first = group * (tile.rows // groups) if groups > 1 else ZERO
+        down, lanes = first + row, {row: expr(tile.rows // groups), col: expr(tile.pitch)}
+        unpadded = self._mixes_lanes(VectorCosts(site.context.platform, 0))
+        if unpadded or (self.exact and nest.along == nest.row):
+            lanes[row] = maximum(minimum(place.rows - first, lanes[row]), 0)
+        if unpadded or (self.exact and nest.along == nest.col) or constant(nest.extents[nest.col]) is None:
+            lanes[col] = place.cols
+        if shape is Shape.BAND:
+            lanes[row] = expr(tile.band)
+        elif shape is Shape.COLUMN:
+            lanes = {row: lanes[row] if unpadded else expr(tile.lanes(self.result))}
+        elif shape is not Shape.FULL:
+            lanes = {col: lanes[col] if shape is Shape.ROW else expr(1 if unpadded else tile.lanes(self.result))}
+
+        def element(value: Value) -> Expr:
+            point = (col,) if shape is Shape.POINT else (ZERO,)
+            indices = {Shape.FULL: (down, col), Shape.BAND: (row, col), Shape.COLUMN: (down,), Shape.ROW: (col,)}
+            return site.homes[value].at(*indices.get(value.shape, point))
+
+        indices = {**place.origin}
+        for axis, step in ((nest.row, down), (nest.col, col)):
+            indices[axis] = indices.get(axis, ZERO) + step
+        value = substitute(self.value, {**indices, **{each.var: element(each) for each in self.operands}})
+        target = element(self.result)
+        store = Store(target.buffer, target.indices, cast(value, self.result.dtype), loc=self.loc)  # type: ignore
+        loop = Parallel(tuple(lanes), tuple(lanes.values()), (store,), loc=self.loc)
+        yield For(group, ZERO, expr(groups), (loop,), loc=self.loc) if groups > 1 else loop
+
+    def cycles(self, tile: Tile, costs: VectorCosts) -> float:
+        lanes, at_once = tile.lanes(self.result), self._rows_at_once(tile)
+        steps = costs.steps_of(self._lanewise, fused=self.addend is not None)
+        if steps is None:
+            return lanes * costs.scalar_element
+        if len(tile.dims(self.result)) == 1:
+            return sum(costs.run(step, lanes) + step.latency for step in steps)
+        rows = tile.dims(self.result)[0]
+        broadcasts = at_once > 1 and (self._uses_axes or bool(self._shapes & {Shape.COLUMN, Shape.ROW}))
+        if not broadcasts:
+            return sum(rows // at_once * costs.run(step, at_once * tile.pitch) + step.latency for step in steps)
+        if rows > 1 and tile.pitch * self.result.dtype.size % BLOCK:
+            return lanes / costs.rate("vector_gather", DType.U32) + rows * costs.scalar_element * 8
+        by_row = len(steps) > 1 and (self._uses_axes or any(step.on_bits for step in steps))
+        if by_row:
+            return rows * sum(costs.run(step, tile.pitch) + step.latency for step in steps)
+        spreading = costs.latency("vector_alu") + rows / 8 if Shape.COLUMN in self._shapes else 0
+        return spreading + sum(costs.matrix(step, rows, tile.pitch) + step.latency for step in steps)
+
+    def scratch(self, tile: Tile, costs: VectorCosts) -> int:
+        steps = costs.steps_of(self._lanewise, fused=self.addend is not None) or ()
+        lanes, blocks = tile.lanes(self.result), sum(each.shape is Shape.COLUMN for each in self.operands)
+        bits = sum(step.on_bits for step in steps)
+        ragged = len(tile.dims(self.result)) == 2 and tile.pitch * self.result.dtype.size % BLOCK
+        strips = (
+            len(steps) - bits - 1 + 2 * self._uses_axes + bool(ragged and self._shapes - {Shape.FULL, Shape.BAND}) * 3
+        )
+        strip = min(costs.scratch_bytes, lanes * 4)
+        return (
+            min(max(strips, 0), _STRIP_TEMPORARIES) * strip
+            + bits * (lanes // 8 + BLOCK)
+            + (blocks * tile.rows + 8) * BLOCK
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Work):
+    how: str = "add"
+    axis: int = 1
+    length: Expr | None = None
+    """How much of the operand's axis counts; by default all."""
+
+    def _extents(self, tile: Tile) -> list[int]:
+        extents = list(tile.dims(self.operands[0]))
+        extents[self.axis] = constant(self.length) or (tile.cols if self.axis else extents[0])
+        return extents
+
+    def statements(self, site: Site) -> Iterator[Stmt]:
+        source = site.homes[self.operands[0]]
+        extents = list(map(expr, self._extents(site.tile)))
+        if self.length and constant(self.length) is None:
+            extents[self.axis] = site.place.cols
+        if self.result.dtype.size == 1 and site.nest.along == site.nest.row:
+            extents[1] = site.place.cols  # as in `Compute._mixes_lanes`
+        dst = site.homes[self.result].box(extents[1 - self.axis])
+        axis = len(source.version) + self.axis
+        yield REDUCE(src=source.box(*extents), dst=dst, how=self.how, axis=axis, roomy=True, loc=self.loc)
+
+    def _route(self, tile: Tile, costs: VectorCosts) -> tuple[float, int]:
+        (rows, cols), dtype = self._extents(tile), self.result.dtype
+        pitch = tile.dims(self.operands[0])[1]
+        if rows > 1 and pitch * dtype.size % BLOCK:
+            staged = cols / costs.rate("vector_gather", DType.U32) + costs.scalar_element * 8
+            return rows * staged, 3 * costs.scratch_bytes
+        known = self.length is None or constant(self.length) is not None
+        route = (
+            row_route(costs, dtype, rows, cols, pitch, known) if self.axis else column_route(costs, dtype, rows, cols)
+        )
+        return route.cycles, route.scratch + (0 if dtype.size > 1 else 3 * costs.scratch_bytes)
+
+    def cycles(self, tile: Tile, costs: VectorCosts) -> float:
+        return self._route(tile, costs)[0]
+
+    def scratch(self, tile: Tile, costs: VectorCosts) -> int:
+        return self._route(tile, costs)[1]
+
+
+@dataclass(frozen=True, eq=False)
+class Turn(Work):
+    """A tile from its transpose, or the reverse."""
+
+    def statements(self, site: Site) -> Iterator[Stmt]:
+        yield TRANSPOSE(src=site.homes[self.operands[0]].box(), dst=site.homes[self.result].box(), loc=self.loc)
+
+    def cycles(self, tile: Tile, costs: VectorCosts) -> float:
+        if self.result.dtype.size not in (2, 4):
+            return tile.lanes(self.result) * costs.scalar_element
+        bands = tile.dims(self.operands[0])[0] // TRANSPOSE_SIDE
+        each = costs.instruction("vector_transpose", self.result.dtype, tile.bytes(self.result) / REPEAT / bands)
+        return bands * each + costs.latency("vector_transpose")
+
+
+@dataclass(frozen=True, eq=False)
+class Close(Work):
+    """A value from its spaced elements."""
+
+    def statements(self, site: Site) -> Iterator[Stmt]:
+        source = site.by_element(self.operands[0]).box(*site.tile.dims(self.result), 1)
+        yield Map(site.homes[self.result].box(), Lanes(source), loc=self.loc)
+
+    def cycles(self, tile: Tile, costs: VectorCosts) -> float:
+        source = self.operands[0]
+        if source.spacing in (2, 4):
+            return costs.instruction("vector_compress", source.dtype, tile.bytes(source) / REPEAT) + 30
+        return tile.lanes(source) / costs.rate("vector_gather", DType.U32) + 100
+
+    def scratch(self, tile: Tile, costs: VectorCosts) -> int:
+        return min(costs.scratch_bytes, 4 * tile.lanes(self.result)) * 2
+
+
+@dataclass(frozen=True, eq=False)
+class Space(Work):
+    """Each element of a value in a block of its own, from which DMA can take it."""
+
+    def statements(self, site: Site) -> Iterator[Stmt]:
+        dims = site.tile.dims(self.result)
+        lanes, within = [site.var("i") for _ in dims], site.var("lane")
+        target = site.by_element(self.result).at(*lanes, within)
+        store = Store(target.buffer, target.indices, site.homes[self.operands[0]].at(*lanes), loc=self.loc)
+        yield Parallel((*lanes, within), tuple(map(expr, (*dims, self.result.spacing))), (store,), loc=self.loc)
+
+    def cycles(self, tile: Tile, costs: VectorCosts) -> float:
+        return 1.5 * tile.lanes(self.result) + 50
+
+    def scratch(self, tile: Tile, costs: VectorCosts) -> int:
+        return min(costs.scratch_bytes, tile.bytes(self.result)) * 2
