@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from compiler.analysis.regions import Region, element_offset, view_region, whole_region
-from compiler.ir.arithmetic import Ranges, bounds, product
+from compiler.ir.arithmetic import Ranges, bounds, ceil_div, product
 from compiler.ir.build import constant
 from compiler.ir.nodes import Address, Block, Buffer, Expr, Instr, Lanes, Load, Map, Op, Spread, Stmt, Store, View
 from compiler.ir.traverse import buffers_in, operands_of, statements, walk
@@ -127,6 +127,7 @@ def _instruction_accesses(stmt: Instr, pipe: Pipe, ranges: Ranges) -> Iterator[A
                 fixed &= constant(value) is not None
         else:
             values.append(0)
+    _tie_gaps(stmt, values)
     state = dict(INITIAL_STATE)
     if stmt.mask:
         state["mask_count" if stmt.mask.counter else "mask_top"] = max(0, bounds(stmt.mask.lanes, ranges)[1])
@@ -141,3 +142,17 @@ def _instruction_accesses(stmt: Instr, pipe: Pipe, ranges: Ranges) -> Iterator[A
         region = Region.at(address.offset + footprint.offset, footprint.span, ranges, *rows)
         for access in _used(address.buffer, region, footprint.use, pipe):
             yield replace(access, unit_flagged=True) if unit_flagged and access.buffer.memory is Memory.L0C else access
+
+
+def _tie_gaps(stmt: Instr, greatest: list[int]) -> None:
+    """Where bursts lie a fixed distance apart, their gap is least when their length is greatest."""
+    numbers = {operand.name: number for number, operand in enumerate(stmt.opcode.operands)}
+    length = stmt.operands[numbers["bytes"]] if "bytes" in numbers else None
+    if not isinstance(length, Expr) or constant(length) is not None:
+        return
+    for side in ("dst", "src"):
+        address, gap = (stmt.operands[numbers[name]] if name in numbers else None for name in (side, f"{side}_gap"))
+        if isinstance(address, Address) and isinstance(gap, Expr):
+            unit = 1 if address.buffer.memory is Memory.GM else BLOCK
+            if (stride := constant(gap + ceil_div(length, unit))) is not None:
+                greatest[numbers[f"{side}_gap"]] = max(stride + greatest[numbers["bytes"]] // -unit, 0)

@@ -190,6 +190,9 @@ class Dependences:
         steps, period = source.region.slot_distance(sink.region, loop.var, self.ranges, 1)
         trips = trip_count(loop)
         in_step = self.loop_depth == 1 or (trips is not None and trips % period == 0 and not leaves(loop.start))
+        if not in_step and steps > 1 and source.buffer.temporary:
+            self._deferred_ids.update((id(source), id(sink)))  # the loop's next run may start on any slot
+            return steps
         return steps if in_step else 1
 
     def _moves_on(self, source: Access, sink: Access, loop: For) -> bool:

@@ -32,6 +32,8 @@ class VectorCosts:
 
     platform: Platform
     scratch_bytes: int
+    in_registers: bool = False
+    """Element-wise work and row reductions will be chained, so that no instruction waits for another through UB."""
 
     @cache  # noqa: B019 (there is one for each platform)
     def rate(self, key: str, dtype: DType) -> float:
@@ -55,7 +57,10 @@ class VectorCosts:
         return 2 if step.sources > 1 and self.platform.value("ub.bank_stride") <= REPEAT else 1
 
     def run(self, step: VectorStep, lanes: int) -> float:
-        return self.instruction(step.key, step.dtype, math.ceil(lanes * step.dtype.size / REPEAT), self._clash(step))
+        repeats = math.ceil(lanes * step.dtype.size / REPEAT)
+        if self.in_registers:
+            return repeats / self.rate(step.key, step.dtype)
+        return self.instruction(step.key, step.dtype, repeats, self._clash(step))
 
     def by_rows(self, step: VectorStep, rows: int, cols: int) -> float:
         repeats = math.ceil(cols * step.dtype.size / REPEAT)
@@ -68,10 +73,12 @@ class VectorCosts:
 
     def matrix(self, step: VectorStep, rows: int, cols: int) -> float:
         """Rows that are no flat run, taken the quicker way."""
+        if self.in_registers:
+            return rows * self.run(step, cols)
         return min(self.by_rows(step, rows, cols), self.by_columns(step, rows, cols))
 
     def step(self, key: str, dtype: DType, sources: int = 1, on_bits: bool = False) -> VectorStep:
-        return VectorStep(key, dtype, self.latency(key), sources, on_bits)
+        return VectorStep(key, dtype, self.latency(key) / (4 if self.in_registers else 1), sources, on_bits)
 
     @lru_cache(maxsize=1024)  # noqa: B019
     def steps_of(self, value: Expr, fused: bool = False) -> tuple[VectorStep, ...] | None:

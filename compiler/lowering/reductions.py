@@ -66,7 +66,7 @@ class Reduction:
     def __init__(self, b: Builder, how: str, source: DType, is_ours: bool = False, roomy: bool = False) -> None:
         """An author's tile is reduced much as the vendor's library would, unless the level is 2."""
         self.b, self.how, self.roomy = b, how, roomy
-        self.routed = b.context.options.opt_level >= (1 if is_ours else 2)
+        self.routed = b.context.options.opt_level >= (1 if is_ours or b.launch.library else 2)
         self.costs = VectorCosts(b.context.platform, b.scratch_bytes)
         native = source is DType.F16 and how != "add"
         self.dtype = DType.F32 if source.is_float and not native else source

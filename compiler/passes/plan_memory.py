@@ -39,7 +39,7 @@ def run(kernel: Kernel, context: Context) -> Kernel:
         addresses: dict[Buffer, int] = {}
         for memory in (memory for memory in Memory if memory.core is scope.core):
             own = {buffer: lifetimes.get(buffer, ALWAYS) for buffer in used if buffer.memory is memory}
-            is_ours = all(buffer.temporary for buffer in own) or context.options.opt_level >= 2
+            is_ours = launch.library or all(buffer.temporary for buffer in own) or context.options.opt_level >= 2
             banked = memory is Memory.UB and is_ours and context.enabled("layout")
             clashes = Clashes(body, ranges, context.platform) if banked else None
             addresses |= _place(own, memory, launch.reuse_memory, _copied(body), clashes, context)

@@ -28,7 +28,8 @@ from compiler.options import Context
 from compiler.passes.tile.elementwise import tile_loop
 from compiler.passes.tile.grid import Tiler
 from compiler.passes.tile.matmul import tile_gemm
-from compiler.passes.vector_tiles.launches import Surroundings, tile_vector_work
+from compiler.passes.vector_tiles.launches import tile_vector_work
+from compiler.passes.vector_tiles.plans import Surroundings
 from compiler.passes.vector_tiles.space import Irregular
 
 
@@ -58,8 +59,7 @@ def _surroundings(dependences: Dependences, position: int, needed: set[Buffer], 
     read = {access.buffer for access in own} - written
     wanted = {access.buffer for accesses in later for access in accesses}
     crowded = context.enabled("layout") and size(read | wanted | (written & needed)) > l2_bytes // 2
-    spilled = max(1 - l2_bytes / max(size(written & needed), 1), 0)
-    return Surroundings(needed, read - wanted if crowded else (), spilled)
+    return Surroundings(needed, read - wanted if crowded else (), size(read), size(written & needed))
 
 
 def _read_later(graph: nx.MultiDiGraph, position: int) -> set[Buffer]:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 
 from compiler.lowering.costs import VectorCosts
 from compiler.passes.vector_tiles.slots import Assigned, Depths, Slot
@@ -32,33 +33,43 @@ class Grid:
         return self.pieces or self.rounds
 
 
-def memory(kept: list[Value], stages: list[Assigned], tile: Tile, depths: Depths | None, costs: VectorCosts) -> int:
-    def room(value: Value, versions: int = 1) -> int:
-        size = tile.bytes(value) * versions
-        return size + _BANK_ROOM * (size > 4 * _BANK_ROOM)
+class Room:
+    """The UB that launches take. Many plans share a tile, so it remembers what each operation needs for one."""
 
-    def own(stage: Assigned) -> int:
-        slots = sum(room(s.value, s.versions(depths) if depths and stage.repeats else 1) for s in stage.distinct)
-        return slots + max((work.scratch(tile, costs) for work in stage.works), default=0)
+    def __init__(self, costs: VectorCosts) -> None:
+        self._scratch = cache(lambda work, tile: work.scratch(tile, costs))
+        self._bytes = cache(Tile.bytes)
 
-    return sum(map(room, kept)) + max(map(own, stages), default=0)
+    def launch(self, kept: list[Value], stages: list[Assigned], tile: Tile, depths: Depths | None) -> int:
+        def room(value: Value, versions: int = 1) -> int:
+            size = self._bytes(tile, value) * versions
+            return size + _BANK_ROOM * (size > 4 * _BANK_ROOM)
+
+        def own(stage: Assigned) -> int:
+            slots = sum(room(s.value, s.versions(depths) if depths and stage.repeats else 1) for s in stage.distinct)
+            return slots + max((self._scratch(work, tile) for work in stage.works), default=0)
+
+        return sum(map(room, kept)) + max(map(own, stages), default=0)
 
 
 class Clock:
-    def __init__(self, costs: VectorCosts, spilled: float) -> None:
-        """`spilled` is the share of what is written that L2 cannot keep."""
+    def __init__(self, costs: VectorCosts, read_bytes: int, written_bytes: int) -> None:
+        """The sizes are those of the tensors that the work reads and writes."""
         self.costs, self.platform = costs, costs.platform
+        l2_bytes = self.platform.l2_bytes
+        self.overflow = max(1 - l2_bytes / max(read_bytes + written_bytes, 1), 0)
+        """The share of it all that L2 loses, if it is to keep what is read."""
+        self.spilled = max(1 - l2_bytes / max(written_bytes, 1), 0)
         value = self.platform.value
         self.hbm_rate = self.platform.hbm_bandwidth / (self.platform.clock_mhz * 1e6)
-        self.write_cost = spilled * value("gm.write_back_cost")
         self.hit_latency, self.store_latency = costs.latency("gm_to_ub"), costs.latency("ub_to_gm")
         self.miss_latency = self.hit_latency + value("gm.hbm_latency") + value("gm.hbm_loaded_delay")
         self._cycles: dict[tuple[Work, Tile], float] = {}
         self._traffic: dict[tuple[Work, Tile, bool], Traffic] = {}
 
     def launch(self, stages: list[Assigned], tile: Tile, grid: Grid, depths: Depths | None, first: bool) -> float:
-        """In cycles. Only the `first` launch, and in it only the first pass, is taken to miss L2."""
-        value, total = self.platform.value, 0.0
+        """In cycles. Only a launch's first pass misses L2, and after the `first` launch, only if L2 overflows."""
+        value, total, first = self.platform.value, 0.0, first or self.overflow > 0
         for stage in stages:
             cycles = self._stage(stage, tile, grid, depths, first or not stage.repeats)
             total += cycles * (grid.rounds if grid.pieces else 1)
@@ -73,7 +84,8 @@ class Clock:
         loading, storing = (sum(traffic.cycles for traffic in each) for each in (loads, stores))
         fetched = sum(t.bytes for t, each in zip(loads, stage.loads, strict=True) if misses and _is_own(each))
         useful = sum(min(t.bytes, tile.bytes(each.result)) for t, each in zip(stores, stage.stores, strict=True))
-        written = sum(traffic.bytes for traffic in stores) - useful * (1 - self.write_cost)
+        write_cost = (self.overflow if grid.pieces else self.spilled) * self.platform.value("gm.write_back_cost")
+        written = sum(traffic.bytes for traffic in stores) - useful * (1 - write_cost)
         reading = fetched * grid.cores / self.hbm_rate
         arrival = (self.miss_latency if misses else self.hit_latency) * bool(loads)
         departure = (storing + self.store_latency) * bool(stores)

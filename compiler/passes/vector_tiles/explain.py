@@ -67,7 +67,7 @@ def _explain_work(plan: Plan, streamed: Collection[Buffer], context: Context) ->
         for load in (work for work in stage.loads if isinstance(work, Fetch) and not isinstance(work, FetchEnds)):
             assert load.access
             tensor = load.access.buffer.storage
-            if load.l2_bypass:
+            if load.bypasses_l2(plan.tile):
                 said["layout", f"read {tensor.name} past L2, since it is read once", True] = load.loc
             elif not stage.repeats and plan.form.passes is Passes.ONE:
                 said["tile", f"load {tensor.name} once for all of a core's tiles", True] = load.loc

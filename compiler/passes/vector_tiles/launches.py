@@ -1,18 +1,17 @@
 """From whole-tensor statements to launches: choose a plan, say why, and write it."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 from compiler.errors import CapacityError
 from compiler.ir.arithmetic import Ranges, all_of, compare
 from compiler.ir.build import constant, expr
-from compiler.ir.nodes import Block, Buffer, If, Launch, Stmt, Var
+from compiler.ir.nodes import Block, If, Launch, Stmt, Var
 from compiler.options import Context
 from compiler.passes.vector_tiles.explain import explain_plan
 from compiler.passes.vector_tiles.flow import flow_of
 from compiler.passes.vector_tiles.instructions import as_instructions
 from compiler.passes.vector_tiles.nest import Nest, nests_of
-from compiler.passes.vector_tiles.plans import Plan, Planner
+from compiler.passes.vector_tiles.plans import Plan, Planner, Surroundings
 from compiler.passes.vector_tiles.writer import Writer
 from isa_spec.listing import Location
 from isa_spec.machine import Memory
@@ -22,18 +21,6 @@ _QUICKEST = 8
 _LONGEST_ROWS = (512, 2048, 8192)
 """Rows of a symbolic length get a one-pass version for each of these."""
 _WORTH_SAVING = 0.02
-
-
-@dataclass(frozen=True)
-class Surroundings:
-    """What the rest of the kernel means for some statements."""
-
-    needed: Collection[Buffer]
-    """The tensors whose contents matter afterwards."""
-    streamed: Collection[Buffer]
-    """Those that need not stay in L2 once they are read."""
-    spilled: float
-    """The share of what the kernel writes that L2 cannot keep."""
 
 
 def tile_vector_work(
@@ -67,7 +54,7 @@ def _launch(core: Var, blocks: int, body: Block, context: Context, loc: Location
 
 
 def _choose(nests: list[Nest], around: Surroundings, context: Context, loc: Location | None) -> Plan:
-    planners = [Planner(nest, context, around.streamed, around.spilled) for nest in nests]
+    planners = [Planner(nest, context, around) for nest in nests]
     ranked: dict[int, list[Plan]] = {}
 
     def plans_on(cores: int) -> list[Plan]:
@@ -116,7 +103,7 @@ def _with_short_rows(
     nest = general.nest
     length = nest.extents[nest.col]
     for longest in reversed(_LONGEST_ROWS):
-        if plans := Planner(nest, context, around.streamed, around.spilled, longest).ranked(blocks):
+        if plans := Planner(nest, context, around, longest).ranked(blocks):
             ((used, short),) = Writer(plans[0], context, loc).bodies(core)
             short = short if used == blocks else (If(compare("lt", core, used), short, loc=loc),)
             fits = all_of((compare("gt", length, 0), compare("le", length, longest)))

@@ -22,6 +22,8 @@ class Access:
     offset: Expr
     strides: dict[Var, Expr]
     """Without the axes that it does not vary along, and those that `offset` uses in some other way."""
+    is_boxed: bool
+    """The tensor is row-major, and no two axes share one of its indices."""
 
     def stride(self, axis: Var) -> Expr:
         return self.strides.get(axis, ZERO)
@@ -84,7 +86,8 @@ def _access(element: Load | Store, flow: Flow) -> Access:
         offset += index * stride
     for axis in (axis for axis in list(strides) if uses(offset, [axis])):
         offset += axis * strides.pop(axis)
-    return Access(element.buffer, offset, strides)
+    apart = all(len(leaves(index).intersection(flow.extents)) < 2 for index in element.indices)
+    return Access(element.buffer, offset, strides, apart and not element.buffer.strides)
 
 
 def _in_memory_order(flow: Flow, accesses: list[Access]) -> list[Var]:

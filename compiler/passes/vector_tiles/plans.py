@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import product
@@ -11,14 +11,14 @@ from compiler.ir.arithmetic import factor_of
 from compiler.ir.build import ONE, ZERO, constant
 from compiler.ir.nodes import Buffer, Load, Var
 from compiler.ir.traverse import uses
-from compiler.lowering.costs import VectorCosts
 from compiler.options import Context
-from compiler.passes.vector_tiles.cost import Clock, Grid, memory
+from compiler.passes.vector_tiles.cost import Clock, Grid, Room
 from compiler.passes.vector_tiles.nest import Nest
 from compiler.passes.vector_tiles.program import Form, Passes, Program, Rows, is_misaligned
 from compiler.passes.vector_tiles.slots import Assigned, Depths, Reuse, assign
 from compiler.passes.vector_tiles.tiles import END_BYTES, Tile, Value
 from compiler.passes.vector_tiles.transfers import ALIGNED_BYTES
+from compiler.passes.vector_tiles.work import costs_in
 from isa_spec.formula import round_up
 from isa_spec.instructions.vector_rearrange import TRANSPOSE_SIDE
 from isa_spec.machine import BLOCK, Memory
@@ -29,7 +29,7 @@ _REQUEST_BYTES = 512
 _WIDTHS = (64, 128, 256, 512, 1024, 2048)
 _UNKNOWN_WIDTH, _UNKNOWN_ELEMENTS = 2048, 1 << 25
 """What symbolic extents are taken to be."""
-_PIPELINES = (
+_PIPELINES: Sequence[tuple[Reuse, Depths | None]] = (
     (Reuse.WORK, Depths(1, 1)),
     (Reuse.WORK, Depths(2, 1)),
     (Reuse.WORK, Depths(2, 2)),
@@ -41,6 +41,18 @@ _PIPELINES = (
 )
 
 Launches = list[tuple[list[Value], list[Assigned]]]
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What the rest of the kernel means for some statements."""
+
+    needed: Collection[Buffer]
+    """The tensors whose contents matter afterwards."""
+    streamed: Collection[Buffer]
+    """Those that need not stay in L2 once they are read."""
+    read_bytes: int
+    written_bytes: int
 
 
 @dataclass(frozen=True)
@@ -66,20 +78,19 @@ class Plan:
 
 
 class Planner:
-    def __init__(
-        self, nest: Nest, context: Context, streamed: Collection[Buffer], spilled: float, longest: int = 0
-    ) -> None:
+    def __init__(self, nest: Nest, context: Context, around: Surroundings, longest: int = 0) -> None:
         """With `longest`, the reduced axis is symbolic, and plans are for when it has at most that many elements."""
         self.nest, self.context, self.longest = nest, context, longest
-        self.costs = VectorCosts(context.platform, context.choices.scratch_bytes)
-        self.clock = Clock(self.costs, spilled)
+        self.costs = costs_in(context)
+        self.clock, self.needs = Clock(self.costs, around.read_bytes, around.written_bytes), Room(self.costs)
         self.room = context.platform.capacity[Memory.UB] // context.choices.tile_shrink
+        self.has_rows = any(nest.col in step.axes and nest.row not in step.axes for step in nest.flow.steps.values())
         self.sizes = self._assumed_sizes()
         self.accesses = [*nest.inputs.values(), *nest.outputs.values()]
         self.turns = any(map(nest.is_turned, self.accesses))
         widths = [var.dtype.size for var, step in nest.flow.steps.items() if nest.col in step.axes] or [4]
         self.narrowest, self.widest = min(widths), max(widths)
-        program = cache(lambda form: Program(nest, form, streamed).launches())
+        program = cache(lambda form: Program(nest, form, around.streamed).launches())
         contracts = context.enabled("fuse") and context.enabled("vectorise")
         self._launches = cache(lambda form, reuse: [assign(stages, reuse, contracts) for stages in program(form)])
 
@@ -116,7 +127,9 @@ class Planner:
 
     def _plans(self, passes: Passes, cores: int) -> Iterator[Plan]:
         overlaps = self.context.enabled("double-buffer") and self.context.choices.most_stages > 1
-        pipelines = _PIPELINES if overlaps else [(reuse, None) for reuse in Reuse]
+        pipelines = _PIPELINES if passes is Passes.ONE else _PIPELINES[2::5]  # pieces can be as small as need be
+        if not overlaps:
+            pipelines = [(reuse, None) for reuse in Reuse]
         for (rows, unit), hoists in product(self._layouts(passes), (True, False)):
             if not hoists and not self._keeps_much(passes):
                 continue
@@ -144,7 +157,11 @@ class Planner:
             units.append(max(_REQUEST_BYTES // self.widest, block))  # rows and versions then keep their banks' phase
         yield from ((Rows.PADDED, unit) for unit in units)
         long_rows = (constant(nest.extents[nest.col]) or 0) * self.narrowest >= 4 * END_BYTES
-        if long_rows and any(is_misaligned(nest, access) for access in nest.inputs.values()):
+        if (
+            long_rows
+            and not self.context.options.portable
+            and any(is_misaligned(nest, access) for access in nest.inputs.values())
+        ):
             yield from ((Rows.REPAIRED, unit) for unit in units)
         if cols % block and self._may_be_dense(passes):
             yield Rows.DENSE, 1
@@ -197,10 +214,10 @@ class Planner:
     def _band(self, draft: Plan, pitch: int) -> int:
         """The rows that a band needs to be worth an instruction, and to end on a block; 0 for no bands."""
         nest, is_dense = self.nest, draft.form.rows is Rows.DENSE
-        has_rows = any(nest.col in step.axes and nest.row not in step.axes for step in nest.flow.steps.values())
-        if not (has_rows and self.context.enabled("layout") and constant(nest.extents[nest.col])):
+        if not (self.has_rows and self.context.enabled("layout") and constant(nest.extents[nest.col])):
             return 0
-        if not is_dense and (pitch * self.widest >= _BAND_BYTES or nest.along == nest.row or self.turns):
+        is_long = pitch * self.widest >= _BAND_BYTES
+        if not is_dense and (is_long or nest.along == nest.row or self.turns or self.costs.in_registers):
             return 0
         rows = 1 << (math.ceil(_BAND_BYTES / (pitch * self.widest)) - 1).bit_length()
         band = max(rows, BLOCK // math.gcd(BLOCK, pitch * self.narrowest))
@@ -232,23 +249,13 @@ class Planner:
             tasks //= counts[nest.along]
         if form.passes is Passes.SHARED:
             assert nest.along
-            parts = min(
-                draft.cores // math.gcd(draft.cores, tasks) if tasks > draft.cores // 2 else draft.cores // tasks,
-                counts[nest.along],
-            )
-            if parts < 2:
+            even = draft.cores // (math.gcd(draft.cores, tasks) if tasks > draft.cores // 2 else tasks)
+            if (parts := min(even, counts[nest.along])) < 2:
                 return None
-        tile = Tile(
-            rows,
-            cols,
-            pitch,
-            band or 1,
-            parts,
-            round_up(rows if nest.along == nest.col else pitch, BLOCK // min(self.narrowest, 4)),
-        )
+        tile = Tile(rows, cols, pitch, band or 1, parts, round_up(rows if nest.along == nest.col else pitch, BLOCK))
         form = replace(form, bands=bool(band), steady=self._steady(counts, draft.cores))
         launches = self._launches(form, draft.reuse)
-        needs = max(memory(kept, stages, tile, draft.depths, self.costs) for kept, stages in launches)
+        needs = max(self.needs.launch(kept, stages, tile, draft.depths) for kept, stages in launches)
         return replace(draft, form=form, tile=tile, launches=launches, bytes=needs) if needs <= self.room else None
 
     def _counts(self, rows: int, cols: int) -> dict[Var, int]:

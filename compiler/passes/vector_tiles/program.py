@@ -94,7 +94,7 @@ class Program:
 
         def hinted(work: Work) -> Work:
             once = isinstance(work, Fetch) and fetched.count(work) == 1 and self._is_read_once(work)
-            return replace(work, l2_bypass=True) if once else work  # type: ignore[call-arg]
+            return replace(work, read_once=True) if once else work  # type: ignore[call-arg]
 
         return [[replace(s, works=tuple(map(hinted, s.works))) for s in stages if s.works] for stages in launches]
 

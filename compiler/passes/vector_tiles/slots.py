@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import cached_property
 
 from compiler.ir.build import call
 from compiler.ir.nodes import Call, Const, Expr
@@ -67,7 +68,7 @@ class Assigned:
             self._contract()
         self._assign()
 
-    @property
+    @cached_property
     def distinct(self) -> list[Slot]:
         return list(dict.fromkeys(self.slots.values()))
 
@@ -86,11 +87,7 @@ class Assigned:
             dying = [self.slots[each] for each in work.operands if each in self.slots and last[each] == position]
             if result not in self.kept and result not in self.slots:
                 own = (self.slots[each] for each in work.overwrites() if self.slots.get(each) in dying)
-                alike = (
-                    slot
-                    for slot in free
-                    if replace(slot.value, var=result.var) == result and slot.value.dtype is result.dtype
-                )
+                alike = (slot for slot in free if slot.value.kind == result.kind)
                 usable = (slot for slot in (*own, *alike) if self._may_hold(result, slot.loaded))
                 self.slots[result] = self.slots[work.updates] if work.updates else next(usable, Slot(result))
             free = [slot for slot in (*free, *dying) if slot is not self.slots.get(result)]

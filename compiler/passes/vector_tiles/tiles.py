@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import NamedTuple
 
 from compiler.ir.build import ONE, TRUE, ZERO, view
 from compiler.ir.nodes import Buffer, Expr, Load, Var, View
@@ -33,7 +34,7 @@ class Shape(Enum):
     """A line of results from each of the cores that share a reduction."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Value:
     var: Var
     shape: Shape
@@ -44,9 +45,13 @@ class Value:
     def dtype(self) -> DType:
         return self.var.dtype
 
+    @property
+    def kind(self) -> tuple[DType, Shape, int]:
+        """Values of one kind can share a buffer."""
+        return self.dtype, self.shape, self.spacing
 
-@dataclass(frozen=True)
-class Tile:
+
+class Tile(NamedTuple):
     rows: int
     cols: int
     pitch: int

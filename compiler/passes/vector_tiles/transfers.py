@@ -5,17 +5,18 @@ sector boundary on, with its two ends fetched apart and put in place by the vect
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from compiler.ir.arithmetic import factor_of
 from compiler.ir.build import ONE, ZERO, call, constant, expr, view
-from compiler.ir.nodes import Buffer, Expr, For, Lanes, Map, Stmt, Var, View
+from compiler.ir.nodes import Expr, For, Lanes, Map, Op, Stmt, Var, View
 from compiler.ir.traverse import substitute
 from compiler.lowering.costs import VectorCosts
 from compiler.operations.copy import COPY
 from compiler.passes.vector_tiles.nest import Access, Nest
-from compiler.passes.vector_tiles.tiles import Shape, Tile, Value
+from compiler.passes.vector_tiles.tiles import END_BYTES, Shape, Tile, Value
+from compiler.passes.vector_tiles.windows import window, without_window
 from compiler.passes.vector_tiles.work import Site, Work
 from isa_spec.dtypes import DType
 from isa_spec.machine import BLOCK, REPEAT
@@ -23,7 +24,6 @@ from isa_spec.platform import Platform
 
 ALIGNED_BYTES = 128
 """The boundary from which the middle of a row is loaded."""
-_ANY_START = 1 << 60
 _ROW_LOOP_CYCLES = 24  # of scalar work, to find a row's boundary and issue its copy
 
 
@@ -54,7 +54,8 @@ class Bursts:
         )
         streaming = self.length / platform.value(f"cost.{key}.{'miss_' * misses}rate")
         cycles = copies * platform.value(f"cost.{key}.overhead") + self.count * max(per_burst, streaming)
-        return Traffic(cycles, self.count * (self.length + (1 - on_boundary) * sector))
+        filled = (1 - on_boundary) * sector * (key == "ub_to_gm")  # a write fetches the sectors that it covers in part
+        return Traffic(cycles, self.count * (self.length + filled))
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,22 +103,14 @@ class Transfer(Work):
         return sum(steps, substitute(self.access.offset, origin))
 
     def _window(self, site: Site, start: Expr, strides: tuple[Expr, ...], extents: tuple[Expr, ...]) -> View:
-        """Elements of the tensor, through an alias whose first index says where they start."""
         assert self.access
-        tensor = self.access.buffer.storage
-        key = tensor, self.access.buffer.dtype, strides
-        if key not in site.aliases:
-            site.aliases[key] = Buffer(
-                site.context.names.fresh(f"{tensor.name}_window"),
-                self.access.buffer.dtype,
-                tuple(expr(_ANY_START) for _ in (start, *strides)),
-                tensor.memory,
-                strides=(ONE, *strides),
-                alias_of=tensor,
-                temporary=True,
-                loc=tensor.loc,
-            )
-        return view(site.aliases[key], (start, *(ZERO for _ in strides)), (ONE, *extents))
+        return window(self.access.buffer, start, strides, extents, site.aliases, site.context.names)
+
+    def _copy(self, site: Site, copy: Op) -> Iterable[Stmt]:
+        assert self.access
+        if not site.context.options.portable:
+            return [copy]
+        return without_window(copy, self.access.is_boxed, site.aliases, site.context.names)
 
     def _sides(self, site: Site) -> tuple[View, View]:
         """In GM, and in UB."""
@@ -153,11 +146,18 @@ class Transfer(Work):
 
 @dataclass(frozen=True, eq=False)
 class Fetch(Transfer):
-    l2_bypass: bool = False
+    read_once: bool = False
+
+    def bypasses_l2(self, tile: Tile) -> bool:
+        """Short bursts that start inside a sector share it with other tiles, which had better find it in L2."""
+        bursts = self.bursts(tile)
+        is_whole = bursts.alignment % ALIGNED_BYTES == 0 or bursts.length >= 16 * ALIGNED_BYTES
+        return self.read_once and (is_whole or constant(self._strides()[0]) == self._sizes(tile)[1])
 
     def statements(self, site: Site) -> Iterator[Stmt]:
         gm, ub = self._sides(site)
-        yield COPY(src=gm, dst=ub, l2_bypass=self.l2_bypass, loc=self.loc)
+        bypass = self.bypasses_l2(site.tile) and not site.context.options.portable
+        yield from self._copy(site, COPY(src=gm, dst=ub, l2_bypass=bypass, loc=self.loc))
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,7 +166,7 @@ class Deliver(Transfer):
 
     def statements(self, site: Site) -> Iterator[Stmt]:
         gm, ub = self._sides(site)
-        yield COPY(src=ub, dst=gm, loc=self.loc)
+        yield from self._copy(site, COPY(src=ub, dst=gm, loc=self.loc))
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,17 +174,18 @@ class FetchMiddles(Fetch):
     """Of each row, all but `ALIGNED_BYTES`, from its first boundary on."""
 
     def statements(self, site: Site) -> Iterator[Stmt]:
-        (rows, cols), down = self._extents(site), self._strides()[0]
+        is_line = self.value.shape is Shape.ROW
+        (rows, cols), down = self._extents(site, has_rows=not is_line), self._strides()[0]
         unit, row = ALIGNED_BYTES // self.value.dtype.size, site.var("row") if rows != ONE else ZERO
         start = self._start(site) + row * down
         head = (0 - start) % unit
         gm = self._window(site, start + head, (ONE,), (cols - unit,))
-        if self.value.shape is Shape.ROW:
-            ub = site.homes[self.value].box(cols - unit, origin=(head,))
-        else:
-            ub = site.homes[self.value].box(1, cols - unit, origin=(row, head))
-        copy = COPY(src=gm, dst=ub, l2_bypass=self.l2_bypass, whole_blocks=True, loc=self.loc)
+        ub = site.homes[self.value].box(*(1, cols - unit)[is_line:], origin=(row, head)[is_line:])
+        copy = COPY(src=gm, dst=ub, l2_bypass=self.read_once, whole_blocks=True, loc=self.loc)
         yield For(row, ZERO, rows, (copy,), loc=self.loc) if isinstance(row, Var) else copy
+
+    def bypasses_l2(self, tile: Tile) -> bool:
+        return self.read_once
 
     def traffic(self, tile: Tile, platform: Platform, misses: bool) -> Traffic:
         rows, cols = self._sizes(tile)
@@ -196,8 +197,8 @@ class FetchMiddles(Fetch):
 def _ends(cols: Expr, size: int) -> list[tuple[Expr, Expr]]:
     """The start and length of each end of a row. Both start on a block, and together cover what the middle may miss."""
     unit, block = ALIGNED_BYTES // size, BLOCK // size
-    last = (cols - unit) // block * block
-    return [(ZERO, expr(unit)), (last, unit + cols % block)]
+    last = (cols - 1) // block * block - unit
+    return [(ZERO, expr(unit)), (last, unit + (cols - 1) % block + 1)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -233,6 +234,8 @@ class Repair(Work):
         rows, cols = site.tile.rows, site.place.cols
         target, ends = site.homes[self.result], site.homes[self.operands[1]]
         for end, (first, length) in enumerate(_ends(cols, self.result.dtype.size)):
+            if constant(length) is None and self.result.dtype.size > 1:
+                length = expr(END_BYTES // self.result.dtype.size)  # on into the padding, with one mask for all tiles
             if self.result.shape is Shape.ROW:
                 dst, src = target.box(length, origin=(first,)), ends.box(1, 1, length, origin=(end,))
             else:

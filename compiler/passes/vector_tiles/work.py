@@ -13,6 +13,7 @@ from compiler.lowering.reduction_routes import column_route, row_route
 from compiler.operations.rearrange import TRANSPOSE
 from compiler.operations.reduce import REDUCE
 from compiler.options import Context
+from compiler.passes.chains import chains_maps
 from compiler.passes.vector_tiles.instructions import as_lanes
 from compiler.passes.vector_tiles.nest import Nest
 from compiler.passes.vector_tiles.tiles import Home, Place, Shape, Tile, Value
@@ -25,6 +26,10 @@ _SCALAR_ROW_REPEATS = 16  # from here on, the scalar unit fetches a row's operan
 _WITH_A_SCALAR = ("add", "mul", "max", "min", "sub")
 _BITWISE = ("and", "or", "xor", "not", "reinterpret")
 _STRIP_TEMPORARIES = 4
+
+
+def costs_in(context: Context) -> VectorCosts:
+    return VectorCosts(context.platform, context.choices.scratch_bytes, chains_maps(context))
 
 
 @dataclass(frozen=True)
@@ -95,8 +100,7 @@ class Compute(Work):
     """It must leave alone what lies past the end of the reduced axis."""
 
     def overwrites(self) -> tuple[Value, ...]:
-        like = (self.result.dtype, self.result.shape, 1)
-        return tuple(each for each in self.operands if (each.dtype, each.shape, each.spacing) == like)
+        return tuple(each for each in self.operands if each.kind == self.result.kind)
 
     @property
     def updates(self) -> Value | None:
@@ -114,7 +118,7 @@ class Compute(Work):
     def _uses_axes(self) -> bool:
         return not self.axes.isdisjoint(leaves(self.value))
 
-    def _rows_at_once(self, tile: Tile) -> int:
+    def _rows_at_once(self, tile: Tile, costs: VectorCosts) -> int:
         """Fewer than the tile's where its rows, or bands of them, are better taken as flat runs."""
         if self.result.shape is not Shape.FULL:
             return tile.dims(self.result)[0]
@@ -125,7 +129,7 @@ class Compute(Work):
             return tile.rows
         takes_scalar = value.args[1] in columns or (value.args[0] in columns and value.function != "sub")
         long_rows = tile.pitch * value.dtype.size >= _SCALAR_ROW_REPEATS * REPEAT
-        return 1 if takes_scalar and long_rows else tile.rows
+        return 1 if takes_scalar and long_rows and not costs.in_registers else tile.rows
 
     def _mixes_lanes(self, costs: VectorCosts) -> bool:
         """Bits and bytes are moved and combined as words, whose padding the checks would take to spoil the rest."""
@@ -135,11 +139,12 @@ class Compute(Work):
 
     def statements(self, site: Site) -> Iterator[Stmt]:
         tile, place, nest, shape = site.tile, site.place, site.nest, self.result.shape
+        costs = costs_in(site.context)
         row, col, group = site.var("row"), site.var("col"), site.var("rows")
-        groups = tile.rows // self._rows_at_once(tile) if shape is Shape.FULL else 1
+        groups = tile.rows // self._rows_at_once(tile, costs) if shape is Shape.FULL else 1
         first = group * (tile.rows // groups) if groups > 1 else ZERO
         down, lanes = first + row, {row: expr(tile.rows // groups), col: expr(tile.pitch)}
-        unpadded = self._mixes_lanes(VectorCosts(site.context.platform, 0))
+        unpadded = self._mixes_lanes(costs)
         if unpadded or (self.exact and nest.along == nest.row):
             lanes[row] = maximum(minimum(place.rows - first, lanes[row]), 0)
         if unpadded or (self.exact and nest.along == nest.col) or constant(nest.extents[nest.col]) is None:
@@ -166,7 +171,7 @@ class Compute(Work):
         yield For(group, ZERO, expr(groups), (loop,), loc=self.loc) if groups > 1 else loop
 
     def cycles(self, tile: Tile, costs: VectorCosts) -> float:
-        lanes, at_once = tile.lanes(self.result), self._rows_at_once(tile)
+        lanes, at_once = tile.lanes(self.result), self._rows_at_once(tile, costs)
         steps = costs.steps_of(self._lanewise, fused=self.addend is not None)
         if steps is None:
             return lanes * costs.scalar_element
@@ -186,18 +191,12 @@ class Compute(Work):
 
     def scratch(self, tile: Tile, costs: VectorCosts) -> int:
         steps = costs.steps_of(self._lanewise, fused=self.addend is not None) or ()
-        lanes, blocks = tile.lanes(self.result), sum(each.shape is Shape.COLUMN for each in self.operands)
-        bits = sum(step.on_bits for step in steps)
-        ragged = len(tile.dims(self.result)) == 2 and tile.pitch * self.result.dtype.size % BLOCK
-        strips = (
-            len(steps) - bits - 1 + 2 * self._uses_axes + bool(ragged and self._shapes - {Shape.FULL, Shape.BAND}) * 3
-        )
-        strip = min(costs.scratch_bytes, lanes * 4)
-        return (
-            min(max(strips, 0), _STRIP_TEMPORARIES) * strip
-            + bits * (lanes // 8 + BLOCK)
-            + (blocks * tile.rows + 8) * BLOCK
-        )
+        lanes, bits = tile.lanes(self.result), sum(step.on_bits for step in steps)
+        is_ragged = tile.pitch * self.result.dtype.size % BLOCK and self.result.shape in (Shape.FULL, Shape.BAND)
+        staged = 3 if is_ragged and self._shapes - {Shape.FULL, Shape.BAND} else 0
+        strips = min(max(len(steps) - bits - 1 + 2 * self._uses_axes + staged, 0), _STRIP_TEMPORARIES)
+        blocks = sum(each.shape is Shape.COLUMN for each in self.operands) * tile.rows + 8
+        return strips * min(costs.scratch_bytes, lanes * 4) + bits * (lanes // 8 + BLOCK) + blocks * BLOCK
 
 
 @dataclass(frozen=True, eq=False)
@@ -236,6 +235,9 @@ class Reduce(Work):
         return route.cycles, route.scratch + (0 if dtype.size > 1 else 3 * costs.scratch_bytes)
 
     def cycles(self, tile: Tile, costs: VectorCosts) -> float:
+        if costs.in_registers and self.axis and self.result.dtype.is_float:
+            (rows, cols), last = self._extents(tile), costs.step("vector_reduce", self.result.dtype)
+            return costs.matrix(costs.step("vector_alu", last.dtype), rows, cols) + rows * last.latency
         return self._route(tile, costs)[0]
 
     def scratch(self, tile: Tile, costs: VectorCosts) -> int:

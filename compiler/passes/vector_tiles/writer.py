@@ -14,6 +14,7 @@ from compiler.ir.arithmetic import ceil_div, compare, minimum, product
 from compiler.ir.build import ONE, TRUE, ZERO, constant, expr, whole
 from compiler.ir.nodes import Block, Buffer, Expr, For, If, Stmt, Var
 from compiler.operations.lifetime import DISCARD
+from compiler.operations.sync import FENCE
 from compiler.options import Context
 from compiler.passes.vector_tiles.plans import Plan
 from compiler.passes.vector_tiles.program import Passes
@@ -22,7 +23,9 @@ from compiler.passes.vector_tiles.tiles import Home, Place, Value
 from compiler.passes.vector_tiles.transfers import Exchange, Transfer
 from compiler.passes.vector_tiles.work import Site, Work
 from isa_spec.listing import Location
-from isa_spec.machine import Memory
+from isa_spec.machine import Memory, Pipe
+
+_MOST_FLAGGED_LOADS = 3
 
 
 class Writer:
@@ -125,10 +128,16 @@ class Writer:
         def free_after(slot: Slot) -> int:
             return -1 if versions[slot] > 1 else len(stage.works) if slot.stored else slot.last
 
+        # Each load would take two flags either way, and a pair of pipes has eight. A fence stands for them all.
+        crowded = len(written(stage.loads, ZERO)) > _MOST_FLAGGED_LOADS
         body = ()
         for position, works in enumerate([(), *([work] for work in stage.works), stage.stores], -1):
             body += written(works, trip)
-            ahead = (work for work in stage.loads if free_after(stage.slots[work.result]) == position)
+            ahead = [work for work in stage.loads if free_after(stage.slots[work.result]) == position]
+            if crowded and ahead:
+                body += (FENCE(src=Pipe.V, dst=Pipe.MTE2, loc=self.loc),)
+            if crowded and position < 0:
+                body += (FENCE(src=Pipe.MTE2, dst=Pipe.V, loc=self.loc),)
             body += written(ahead, trip + 1, compare("lt", trip + 1, trips))
         yield from written(stage.loads, ZERO)
         yield For(trip, ZERO, trips, body, independent=True, loc=self.loc)
