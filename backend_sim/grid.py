@@ -201,7 +201,7 @@ class Grid:
             team_size=len(plan.programs),
             blocks=len(plan.window),
             order=zeros(0) if plan.window == range(plan.blocks) else np.array(plan.window, np.int64),
-            visits=zeros(len(self.sites)),
+            visits=zeros(len(self.sites) + 1),
             queue_depth=self.queue_depth,
             packet_size=self.packet_size,
             signal_nodes=pool(1024),

@@ -11,7 +11,7 @@ import numpy as np
 from backend_sim.arguments import Arguments
 from backend_sim.call import Call, GiveUp
 from backend_sim.decode.executable import Executable, Mode, comes_from
-from backend_sim.decode.sites import Numbering
+from backend_sim.decode.sites import SYNC_ACTIONS, Numbering
 from backend_sim.decode.slicing import ControlSlice
 from backend_sim.estimate import Estimate, combined
 from backend_sim.findings import Finding, KernelFault
@@ -47,6 +47,11 @@ class Simulator:
         verify_listing(listing, platform)
         self._numbering = Numbering(Linker(listing).linked(), platform)
         self._executables: dict[Mode, Executable] = {}
+
+    @cached_property
+    def has_waits(self) -> bool:
+        """Whether any instruction can hold up a pipe, and so hang in a way that only timing shows."""
+        return any(site.effect in SYNC_ACTIONS or site.may_use_unit_flag for site in self._numbering.sites)
 
     @cached_property
     def _rehearsal(self) -> Rehearsal:

@@ -55,6 +55,8 @@ class ThreadTrace:
     executions: np.ndarray
     active_lanes: np.ndarray
     """By the number of each thread instruction."""
+    arithmetic_latency: float
+    """That of the platform whose times of arithmetic the events hold."""
     is_whole_launch: bool
     """The blocks do nothing else."""
 

@@ -69,6 +69,14 @@ def warm_calls(others: dict[str, peers.Peer]) -> dict[str, float]:
     return floors
 
 
+def threads() -> None:
+    workload = workloads.histogram()
+    kernel, floor = workload.kernel(), floor_seconds(workload)
+    calls = (call_seconds(workload, each, 20) for each in (kernel.with_options(checks="off"), kernel))
+    table("Threads", "NumPy floor", "Checks off", "Values, checks and timing")
+    row(workload.name, f"{floor * 1e3:.1f} ms", *(over(seconds, floor) for seconds in calls))
+
+
 def short_instructions() -> None:
     workload, small = workloads.sparse_attention(), np.ones(128, np.float32)
     kernel = workload.kernel()
@@ -151,6 +159,7 @@ def main() -> None:
         others = {"Triton, values only": peers.triton_interpreter(), "Pallas, with races": peers.pallas_interpreter()}
     print(f"{os.cpu_count()} CPUs, NumPy {np.__version__}; NumPy and the simulator may use them all")
     floors = warm_calls(others)
+    threads()
     short_instructions()
     estimates(floors["W2 matmul"])
     compilation(floors["W3 attention"])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -73,6 +74,27 @@ def gemm(scale: int = 1) -> Workload:
 
 def attention(scale: int = 1) -> Workload:
     return Workload("W3 attention", lambda: flash_attention(batch=scale), _random(3, scale, 4, 1024, 128), _attention)
+
+
+@tilelang.jit(out_idx=[-1], platform="A5")
+def thread_histogram(size: int, bins: int = 256):
+    """A thread and an atomic add on GM for each value."""
+
+    @T.prim_func
+    def main(X: T.Tensor((size,), "int32"), Counts: T.Tensor((bins,), "int32")):
+        with T.Kernel(1, threads=bins):
+            Counts[T.get_thread_binding()] = 0
+        with T.Kernel(size // 1024, threads=1024) as block:
+            T.atomic_add(Counts[X[block * 1024 + T.get_thread_binding()]], 1)
+
+    return main
+
+
+def histogram(scale: int = 1) -> Workload:
+    values = np.random.default_rng(0).integers(0, 256, scale << 20, np.int32)
+    return Workload(
+        "W4 histogram", lambda: thread_histogram(len(values)), (values,), partial(np.bincount, minlength=256)
+    )
 
 
 @tilelang.jit(out_idx=[-1], pass_configs=AUTO_SYNC)

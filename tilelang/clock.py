@@ -12,6 +12,7 @@ UNSIMULATED_INTERVAL_US = 1.0
 _paused = ContextVar("paused", default=False)
 _lock = threading.Lock()
 _elapsed_us = 0.0
+_has_been_read = False
 
 
 def advance(microseconds: float) -> None:
@@ -22,8 +23,15 @@ def advance(microseconds: float) -> None:
 
 
 def now_us() -> float:
-    """Simulated time spent in this process's launches so far."""
+    """Simulated time so far. Only the difference between two readings has a meaning."""
+    global _has_been_read
+    _has_been_read = True
     return _elapsed_us
+
+
+def has_been_read() -> bool:
+    """Until it has, no interval can be under way, and a launch need not advance it."""
+    return _has_been_read
 
 
 @contextmanager

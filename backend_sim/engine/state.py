@@ -160,7 +160,7 @@ class Machine(Record):
     packet_size: int
     signal_nodes: Pool
     visits: I64
-    """For the last site of each basic block: the instructions executed in it."""
+    """For the last site of each basic block: the instructions executed in it. After them, those of threads."""
     fuel: int
     """Roughly, the instructions left until the next pause."""
     random: int

@@ -52,7 +52,8 @@ class FunctionReport:
 class ThreadCounters:
     functions: tuple[FunctionReport, ...]
     lines: Mapping[Location | None, Mapping[str, float]]
-    """By source line: each `Counter` in lower case, `instructions` run by warps, and their `active_lanes`."""
+    """By source line: each `Counter` in lower case, the `instructions` that warps ran, their `active_lanes`,
+    and how many were `divisions`."""
     calls: float
     cycles: float
     """Of all calls together."""
@@ -73,6 +74,8 @@ class ThreadCounters:
                 for name, count in zip(names, rows[line.number], strict=True):
                     if count:
                         lines[line.location][name] += count
+                if line.instruction.opcode.cost.key == "simt_divide":
+                    lines[line.location]["divisions"] += rows[line.number][0]
             call, needs = function.call, function.resources
             sizes = call.threads, call.bounds, needs.registers, register_budget(call.bounds), needs.stack_bytes
             reports.append(FunctionReport(call.function.name, function.location, *sizes, call.shared))

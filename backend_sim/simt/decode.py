@@ -138,10 +138,9 @@ class _Decoder:
             op |= {"place": self.regions.index(line.region)} if line.region else {}
         if not is_needed and (op["kind"] in _ONLY_VALUES or (self.surveying and op["kind"] in _ACCESSES)):
             op["kind"] = Kind.SKIP
-        if given.get("stack"):
-            self.ops.append(
-                {"kind": Kind.ROUTINE_STACK, "line": line.number, "size": simt.field(line.instruction, "stack")}
-            )
+        if stack := simt.field(line.instruction, "stack"):
+            issue = round(2 * stack // 4 * SUBTICKS / self.platform.rate("simt_alu"))  # a store and a load of each word
+            self.ops.append({"kind": Kind.ROUTINE_STACK, "line": line.number, "size": stack, "issue": issue})
         self._add(op, opcode, form, given.get("dtype") if is_needed else None)
 
     def _add(self, op: dict[str, Any], opcode: Opcode, form: Form, dtype: DType | None) -> None:

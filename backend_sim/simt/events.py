@@ -12,7 +12,7 @@ from isa_spec.simt import LINE, WARP
 LINE_SHIFT = LINE.bit_length() - 1
 ROOM = 256
 """More words than any micro-op adds, or a call's header has."""
-SEEN_SLOTS = 1024
+SEEN_WORDS = 1024
 BANK_WORD_SHIFT = 3
 BANKS = 32
 """The sub-banks of all bank groups of UB, each of which serves one 8-byte word at a time."""
@@ -84,15 +84,40 @@ def add_units(launch: Launch, at: int, row: int, offset: int, mask: int, shift: 
     launch.trace.used = used
 
 
-def count_repeats(launch: Launch, at: int, row: int, offset: int, mask: int) -> None:
+def add_updates(launch: Launch, at: int, row: int, offset: int, mask: int) -> None:
+    """The lines of a cheap atomic, each with the most lanes on one of its words."""
+    start = (load(row + 8 * ctz(mask), 8) + offset & -LINE) - SEEN_WORDS * 2
+    if mask & ~lanes_within(row, start - offset, SEEN_WORDS * 4 - 1) != 0:
+        add_units(launch, at, row, offset, mask, LINE_SHIFT)
+        _count_repeats(launch, at, row, offset, mask)
+        return
+    by_word, by_line, lines = address_of(launch.seen), address_of(launch.tallies), 0
+    launch.stamp += WARP
+    stamp = launch.stamp
+    while mask != 0:  # the words are near enough to have a tally each, so this needs no search and no branch
+        word = load(row + 8 * ctz(mask), 8) + offset - start >> 2
+        mask &= mask - 1
+        repeats = max(load(by_word + 8 * word, 8) - stamp, 0) + 1
+        store(by_word + 8 * word, 8, stamp + repeats)
+        line = word // WARP
+        entry = load(by_line + 8 * line, 8) & -(lines >> line & 1)
+        store(by_line + 8 * line, 8, entry + (1 << Entry.LANES) + int(repeats > entry & 0xFF))
+        lines |= 1 << line
+    while lines != 0:
+        line = ctz(lines)
+        lines &= lines - 1
+        append(launch, at, (start >> LINE_SHIFT) + line << Entry.NUMBER | load(by_line + 8 * line, 8))
+
+
+def _count_repeats(launch: Launch, at: int, row: int, offset: int, mask: int) -> None:
     """Add to each line's entry the most lanes on one of its words. Few lanes share one, so a hash sifts them first."""
     words, seen, suspects, rest = launch.trace.words, address_of(launch.seen), 0, mask
-    launch.stamp += 1
+    launch.stamp += WARP + 1
     stamp = launch.stamp
     while rest != 0:
         lane = ctz(rest)
         rest &= rest - 1
-        slot = seen + 8 * (load(row + 8 * lane, 8) >> 2 & SEEN_SLOTS - 1)
+        slot = seen + 8 * (load(row + 8 * lane, 8) >> 2 & SEEN_WORDS - 1)
         suspects |= int(load(slot, 8) == stamp) << lane
         store(slot, 8, stamp)
     while suspects != 0:
@@ -106,16 +131,17 @@ def count_repeats(launch: Launch, at: int, row: int, offset: int, mask: int) -> 
 
 def bank_passes(launch: Launch, row: int, offset: int, mask: int, merges: bool) -> int:
     """How long the busiest sub-bank of UB takes. Plain accesses to one word merge, and atomics do not."""
-    tallies, most = launch.tallies, 0
-    launch.stamp += WARP
+    by_word, by_bank, banks, most = address_of(launch.seen), address_of(launch.tallies), 0, 0
+    launch.stamp += WARP + 1
     stamp = launch.stamp
     while mask != 0:
         word = (load(row + 8 * ctz(mask), 8) + offset) >> BANK_WORD_SHIFT
-        lanes = lanes_within(row, (word << BANK_WORD_SHIFT) - offset, (1 << BANK_WORD_SHIFT) - 1) & mask
-        mask &= ~lanes
-        queued = max(tallies[word & BANKS - 1] - stamp, 0) + (1 if merges else popcount(lanes))
-        tallies[word & BANKS - 1] = stamp + queued
-        most = max(most, queued)
+        mask &= mask - 1
+        bank, is_new = word & BANKS - 1, load(by_word + 8 * word, 8) != stamp
+        store(by_word + 8 * word, 8, stamp)
+        queued = (load(by_bank + 8 * bank, 8) & -(banks >> bank & 1)) + int(is_new or not merges)
+        store(by_bank + 8 * bank, 8, queued)
+        banks, most = banks | 1 << bank, max(most, queued)
     return most
 
 

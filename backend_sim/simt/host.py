@@ -25,6 +25,7 @@ from isa_spec import simt
 from isa_spec.footprint import Use
 from isa_spec.instructions.printing import formatted
 from isa_spec.machine import Memory
+from isa_spec.platform import Platform
 from isa_spec.simt import WARP
 from isa_spec.undefined import HARMFUL
 
@@ -39,6 +40,7 @@ class Threads:
         count, streams = len(self._numbering.thread_lines) + 1, grid.plan.blocks * grid.plan.vector_cores
         most_warps = max(site.threads.call.warps for site in self._sites if site.threads)
         has_fences = grid.machine.checking and any(line.mnemonic == "tfence" for line in self._lines)
+        ub_bytes = grid.plan.programs[-1].body.extents.get(Memory.UB, 0)
         self._launch = Launch(
             checking=grid.machine.checking,
             timing=mode.timing,
@@ -54,8 +56,8 @@ class Threads:
             warps_per_stream=most_warps,
             reports=pool(_MOST_REPORTS * races.Report.SIZE),
             last_report=zeros(count),
-            seen=zeros(events.SEEN_SLOTS),
-            tallies=zeros(events.BANKS),
+            seen=zeros(max(events.SEEN_WORDS, ub_bytes >> events.BANK_WORD_SHIFT) + 1),
+            tallies=zeros(events.SEEN_WORDS // WARP),
         )
         self._histories: dict[object, np.ndarray] = {}
         self._cores = [core for core in grid.cores if core.program is grid.plan.programs[-1]]
@@ -69,7 +71,7 @@ class Threads:
         if not grid.plan.window or not any(site.threads for site in grid.plan.programs[-1].body.sites):
             return None
         threads = cls(grid)
-        grid.thread_trace = partial(_trace, threads._launch, grid.plan, threads._sites)
+        grid.thread_trace = partial(_trace, threads._launch, grid.plan, threads._sites, threads._numbering.platform)
         return threads
 
     def _frame(self, core: HostCore, site: Site) -> Frame:
@@ -228,7 +230,7 @@ class Threads:
         return explain.hazards(self._launch, self._numbering, self._grid.plan.vector_cores)
 
 
-def _trace(launch: Launch, plan: Plan, calls: list[Site]) -> ThreadTrace | None:
+def _trace(launch: Launch, plan: Plan, calls: list[Site], platform: Platform) -> ThreadTrace | None:
     if not launch.calls.used:
         return None
     streams, headers = np.asarray(launch.calls.words)[: launch.calls.used].reshape(-1, 2).T
@@ -243,6 +245,7 @@ def _trace(launch: Launch, plan: Plan, calls: list[Site]) -> ThreadTrace | None:
         headers=headers[order],
         executions=np.asarray(launch.executions),
         active_lanes=np.asarray(launch.active_lanes),
+        arithmetic_latency=platform.value("cost.simt_alu.latency"),
         is_whole_launch=len(calls) == 1 and not any(site.regions for site in others),
     )
 

@@ -114,10 +114,11 @@ def _move(frame: Frame, warp: Warp, op: Op, base: int, mask: int) -> None:
 
 
 def _add_words(base: int, row: int, values: int, mask: int) -> None:
-    for lane in range(WARP):
-        if mask == ALL_LANES or mask >> lane & 1 != 0:
-            address = base + load(row + 8 * lane, 8)
-            store(address, 4, load(address, 4) + load(values + 8 * lane, 4))
+    while mask != 0:
+        lane = ctz(mask)
+        mask &= mask - 1
+        address = base + load(row + 8 * lane, 8)
+        store(address, 4, load(address, 4) + load(values + 8 * lane, 4))
 
 
 def _load(result: int, base: int, row: int, mask: int, size: int, is_signed: bool) -> None:
@@ -152,9 +153,10 @@ def _trace_gm(frame: Frame, warp: Warp, op: Op, place: Place, mask: int) -> None
         event = (Event.PREFETCH if op.kind == Kind.PREFETCH else event) | op.how << Field.DETAIL
     event |= ctz(op.size) << Field.SIZE_SHIFT | int(op.gives_result) << Field.RESULT | place.tensor << Field.TENSOR
     at = events.begin(launch, warp, event, op.line)
-    events.add_units(launch, at, row_address(frame, warp, op.a), op.offset, mask, LINE_SHIFT)
     if event & 31 == Event.REDUCTION:
-        events.count_repeats(launch, at, row_address(frame, warp, op.a), op.offset, mask)
+        events.add_updates(launch, at, row_address(frame, warp, op.a), op.offset, mask)
+    else:
+        events.add_units(launch, at, row_address(frame, warp, op.a), op.offset, mask, LINE_SHIFT)
     warp.pending |= op.sets
 
 

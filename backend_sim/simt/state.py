@@ -199,8 +199,8 @@ class Launch(Record):
     reports: Pool
     last_report: I64
     seen: I64
+    """Scratch whose words count only by how far they are above the stamp."""
     tallies: I64
-    """Like `seen`, scratch whose words count only if they bear the stamp."""
     stamp: int
 
 

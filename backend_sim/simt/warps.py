@@ -116,7 +116,7 @@ def _finish(frame: Frame) -> None:
     frame.running = False
     frame.launch.version += 1
     frame.core.executed += count
-    frame.machine.visits[frame.site] += count
+    frame.machine.visits[len(frame.machine.visits) - 1] += count
     frame.machine.fuel -= count
 
 
@@ -130,6 +130,7 @@ def _round(frame: Frame) -> int:
         warp = frame.warps[frame.turn if frame.first_turn == 0 else (frame.first_turn + count - frame.turn) % count]
         if warp.state == State.RUNS and warp.rest > 0:
             warp.rest -= 1
+            frame.has_polled = True
         elif warp.state == State.RUNS:
             stop = _turn(frame, warp)
             if stop != Stop.YIELD:
@@ -225,10 +226,9 @@ def _compute(frame: Frame, warp: Warp, op: Op, mask: int) -> int:
         undefined.through_arithmetic(frame, warp, op, mask)
     if op.kernel == 0:
         return Stop.HOST_LANES
-    arguments = frame.arguments
-    arguments[MASK] = mask
-    arguments[RESULT], arguments[1] = row_address(frame, warp, op.result), row_address(frame, warp, op.a)
-    arguments[2], arguments[3] = row_address(frame, warp, op.b), row_address(frame, warp, op.c)
+    arguments, result, a = frame.arguments, row_address(frame, warp, op.result), row_address(frame, warp, op.a)
+    b, c = row_address(frame, warp, op.b), row_address(frame, warp, op.c)
+    arguments[MASK], arguments[RESULT], arguments[1], arguments[2], arguments[3] = mask, result, a, b, c
     call_pointer(op.kernel, arguments, 0)
     return Stop.GO_ON
 

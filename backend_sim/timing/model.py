@@ -110,10 +110,10 @@ class TimingModel:
         chip.team_count = min(chip.blocks, self.platform.cube_cores * teams_per_ai_core)
         further_ai_cores = max(math.ceil(chip.team_count / teams_per_ai_core) - 1, 0)
         now += ticks_of(self.platform, "launch.start") + further_ai_cores * ticks_of(self.platform, "launch.per_core")
-        if launch.threads:
+        if launch.threads and launch.vector:
             from backend_sim.simt.timing import time_calls  # it builds on this package
 
-            threads.append(time_calls(launch.threads, chip, self.platform))
+            threads.append(time_calls(launch.threads, chip, self.platform, len(launch.vector.varying)))
         blocks.begin_launch(chip, has_cube, spread, now)
         cache = chip.memory.l2
         while not engine.run(chip, _WINDOWS_PER_CALL):

@@ -39,6 +39,7 @@ from compiler.ir.nodes import (
     Scope,
     Stmt,
     Store,
+    Threads,
     Var,
     View,
 )
@@ -158,6 +159,8 @@ class _Counter:
                     inner, axis = inner.looping(var, ZERO, place.resolved(extent))
                     inner = replace(inner, lanes=inner.lanes | {axis})
                 self._block(stmt.body, inner)
+            case Threads():
+                self._threads(stmt, inner)
             case If():
                 condition = place.resolved(stmt.condition)
                 self._block(stmt.then, place.where(condition))
@@ -168,6 +171,17 @@ class _Counter:
                 own = map_operands(stmt, place.resolved)
                 self._simple(own, place if _written_by(stmt) & self.live else place.where(FALSE))
         return place.after(stmt)
+
+    def _threads(self, region: Threads, place: Place) -> None:
+        """Only its traffic counts: the vector unit's rates say nothing of threads."""
+        thread: Expr = ZERO
+        for var, extent in reversed(list(zip(region.vars[1:], region.extents, strict=True))):
+            place, axis = place.looping(var, ZERO, extent)
+            thread = thread * extent + axis
+        counted, self.lane_operations = self.lane_operations, defaultdict(dict)
+        products, self.multiply_adds = self.multiply_adds, Counter()
+        self._block(region.body, place.binding({region.vars[0]: thread}))
+        self.lane_operations, self.multiply_adds = counted, products
 
     def _simple(self, stmt: Stmt, place: Place) -> None:
         match stmt:

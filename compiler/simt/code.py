@@ -237,7 +237,10 @@ class Arithmetic:
         if isinstance(y, int) and y > 0 and y & (y - 1) == 0 and (floors or is_natural):
             return op("tshr", x, y.bit_length() - 1) if is_quotient else op("tand", x, y - 1)
         if isinstance(y, int) and y > 2 and y & (y - 1) and word.bits == 32:
-            if is_natural:
+            key = Call("floordiv" if floors else "truncdiv", (a, b), I64), word
+            if key in self.known:
+                quotient = self.known[key]
+            elif is_natural:
                 quotient = self._by_constant(x, y, word is U32)
             elif floors:  # the complement of a negative number is natural, and so is that of its quotient
                 sign = op("tshr", x, 31)
@@ -245,6 +248,7 @@ class Arithmetic:
             else:
                 sign = op("tshr", x, 31)
                 quotient = op("tsub", op("txor", self._by_constant(op("tabs", x), y, True), sign), sign)
+            self.known[key] = quotient
             return quotient if is_quotient else op("tmad", quotient, -y, x)
         if not floors or (is_natural and self.bounds(b)[0] >= 0):
             return op("tdiv" if is_quotient else "trem", x, y)

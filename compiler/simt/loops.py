@@ -28,16 +28,19 @@ from compiler.ir.nodes import (
     Kernel,
     Load,
     Node,
+    Op,
     Parallel,
     Stmt,
     Store,
     Threads,
     Var,
+    While,
 )
 from compiler.ir.traverse import (
     buffers_in,
     leaves,
     map_blocks,
+    map_operands,
     operands_of,
     rewrite,
     rewrite_statements,
@@ -46,9 +49,19 @@ from compiler.ir.traverse import (
 )
 from compiler.options import Context
 from compiler.passes.simplify import simplify_block
-from compiler.simt.regions import Divergence, do, effects_in, is_local, map_regions, own_exits, touches
+from compiler.simt.regions import (
+    Divergence,
+    certain,
+    do,
+    effects_in,
+    is_effect,
+    is_local,
+    map_regions,
+    own_exits,
+    touches,
+)
 from compiler.simt.tiles import unravel
-from compiler.simt.vectors import iteration, widened
+from compiler.simt.vectors import iteration, replaced, widened
 
 _MOST_UNROLLED = 512
 """Statements."""
@@ -61,13 +74,26 @@ def run(kernel: Kernel, context: Context) -> Kernel:
     def lower(region: Threads, ranges: Ranges) -> Block:
         threads = range(constant(product(region.extents)) or 0)
         body = tuple(_share(region.body, region, Divergence(region), threads, ranges, context.names))
-        body = simplify_block(body, ranges)
+        body = simplify_block(rewrite_statements(body, partial(_with_effects_first, context.names)), ranges)
         if context.enabled("thread-loops"):
             body = simplify_block(tuple(_unroll(body, ranges, context)), ranges)
             body = _promote(body, context)
         return _without_dead_values(body)
 
     return map_regions(kernel, lower)
+
+
+def _with_effects_first(names: Names, stmt: Stmt) -> Iterator[Stmt]:
+    """Folding may drop a part of an expression, or copy it. One that acts is first given a statement of its own."""
+    while not isinstance(stmt, While):
+        whole = stmt.value if isinstance(stmt, Assign) else stmt.args.get("call") if isinstance(stmt, Op) else None
+        nodes = (node for operand in operands_of(stmt) for node in certain(operand))
+        if (first := next((node for node in nodes if is_effect(node) and node != whole), None)) is None:
+            break
+        result = Var(names.fresh("result"), first.dtype)
+        yield Assign(result, first, loc=stmt.loc)
+        stmt = map_operands(stmt, partial(replaced, known={first: result}))
+    yield stmt
 
 
 def _share(

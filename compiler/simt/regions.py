@@ -73,6 +73,14 @@ def effects_in(root: Node | Iterable[Node]) -> list[Call]:
     return [node for node in walk(root) if is_effect(node)]
 
 
+def certain(node: Node) -> Iterator[Node]:
+    """The nodes that evaluating one always evaluates, each after those that it needs."""
+    is_choice = isinstance(node, Call) and node.function == "select"
+    for child in children(node)[: 1 if is_choice else None]:
+        yield from certain(child)
+    yield node
+
+
 def is_local(buffer: Buffer) -> bool:
     return buffer.storage.memory is Unplaced.LOCAL
 

@@ -17,7 +17,7 @@ from compiler.ir.fold import fold
 from compiler.ir.nodes import Assign, Block, Buffer, Call, Expr, For, If, Load, Node, Stmt, Store, Var
 from compiler.ir.traverse import assigned_in, children, is_pure, map_children, operands_of, statements, substitute, uses
 from compiler.options import Context
-from compiler.simt.regions import effects_in, is_local, touches
+from compiler.simt.regions import certain, effects_in, is_local, touches
 from isa_spec.dtypes import DType
 
 
@@ -73,14 +73,6 @@ def _is_separable(loop: For) -> bool:
     return True
 
 
-def _certain_loads(node: Node) -> Iterator[Load]:
-    is_choice = isinstance(node, Call) and node.function == "select"
-    for child in children(node)[: 1 if is_choice else None]:
-        yield from _certain_loads(child)
-    if isinstance(node, Load):
-        yield node
-
-
 class _Widening:
     def __init__(self, loop: For, trips: int, context: Context) -> None:
         self.loop, self.trips, self.names = loop, trips, context.names
@@ -90,8 +82,8 @@ class _Widening:
     def block(self) -> Block:
         loop, before, after = self.loop, [], []
         values: list[dict[Node, Expr]] = [{} for _ in range(self.trips)]
-        certain = (load for stmt in loop.body for operand in operands_of(stmt) for load in _certain_loads(operand))
-        for load in (load for load in dict.fromkeys(certain) if _steps(load, loop)):
+        nodes = dict.fromkeys(node for stmt in loop.body for operand in operands_of(stmt) for node in certain(operand))
+        for load in (node for node in nodes if isinstance(node, Load) and _steps(node, loop)):
             for first, count, word in self._words(load):
                 held = Var(self.names.fresh(f"{load.buffer.name}_word"), word.dtype)
                 before.append(Assign(held, word, loc=loop.loc))
@@ -104,10 +96,10 @@ class _Widening:
             for stmt in loop.body:
                 assert isinstance(stmt, Assign | Store)
                 if is_local(stmt.buffer) if isinstance(stmt, Store) else stmt.var.mutable:
-                    before.append(_replaced(stmt, known))
+                    before.append(replaced(stmt, known))
                     continue
                 value, dtype = (
-                    _replaced(stmt.value, known),
+                    replaced(stmt.value, known),
                     stmt.buffer.dtype if isinstance(stmt, Store) else stmt.var.dtype,
                 )
                 if not is_pure(value) or value.type is not dtype or getattr(value, "function", None) != "unpack":
@@ -143,8 +135,8 @@ class _Widening:
             yield first, count, Load(buffer, (*leading, (start + first) // count))
 
 
-def _replaced(node: Node, known: dict[Node, Expr]) -> Any:
-    return known[node] if node in known else map_children(node, lambda child: _replaced(child, known))
+def replaced(node: Node, known: dict[Node, Expr]) -> Any:
+    return known[node] if node in known else map_children(node, lambda child: replaced(child, known))
 
 
 def _packed(parts: list[Expr], word: DType) -> Expr:

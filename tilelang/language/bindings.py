@@ -5,6 +5,7 @@ from itertools import islice
 from typing import Any
 
 from compiler.ir.nodes import Call, Const, Expr, Load
+from compiler.ir.thread_functions import EFFECTS
 from compiler.ir.traverse import is_pure, walk
 from tilelang.language.builder import Dialect, current
 from tilelang.language.scalars import Scalar, Variable
@@ -44,6 +45,14 @@ def freeze(value: Any, name: str) -> Any:
     if type(value) is dict:
         return {key: freeze(item, name) for key, item in value.items()}
     return value
+
+
+def happened(value: Any, name: str) -> Any:
+    """A macro's argument. Its loads happen where it is used, but an atomic or a shuffle in it must happen once."""
+    parts = value.origin if isinstance(value, Element | Slice) else (value.expr,) if isinstance(value, Scalar) else ()
+    if not any(isinstance(node, Call) and node.function in EFFECTS for node in walk(parts)):
+        return value
+    return Element(value.tensor, _freeze_all(value.origin, name)) if isinstance(value, Element) else freeze(value, name)
 
 
 def _freeze_all(indices: tuple[Expr, ...], name: str) -> tuple[Expr, ...]:

@@ -95,6 +95,9 @@ class Evaluator:
                 dtype, result = self._value(annotation), self._value_for(target, value)
                 converts = isinstance(dtype, ScalarType) and getattr(result, "dtype", None) != dtype
                 self._assign([target], dtype(result) if converts else result)
+            case ast.AugAssign(ast.Subscript() as target, op, value):
+                element = self._element(target)  # once, since its indices may hold an atomic
+                self._store(element, _OPERATORS[type(op)](element, self._value(value)))
             case ast.AugAssign(target, op, value):
                 self._assign([target], _OPERATORS[type(op)](self._read(target), self._value(value)))
             case ast.If():
@@ -159,9 +162,7 @@ class Evaluator:
 
     def _assign_one(self, target: ast.expr, value: Any) -> None:
         if not isinstance(target, ast.Name):
-            element = self._element(target)
-            buffer = element.tensor.buffer
-            self.builder.emit(Store(buffer, element.origin, convert(value, buffer.dtype)))
+            self._store(self._element(target), value)
         elif isinstance(value, Variable) and not value.is_named:
             value.is_named = True
             self._bind(target, value)
@@ -169,6 +170,10 @@ class Evaluator:
             self.builder.emit(Assign(variable.expr, convert(value, variable.expr.dtype)))
         else:
             self._bind(target, freeze(value, target.id))
+
+    def _store(self, element: Element, value: Any) -> None:
+        buffer = element.tensor.buffer
+        self.builder.emit(Store(buffer, element.origin, convert(value, buffer.dtype)))
 
     def _bind(self, target: ast.expr, value: Any) -> None:
         if not isinstance(target, ast.Name):

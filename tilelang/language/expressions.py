@@ -53,6 +53,12 @@ def _boolean(function: str, first: Thunk, *rest: Thunk) -> Any:
     return select(left, right, left) if function == "and" else select(left, left, right)
 
 
+def _chain(left: Any, test: Callable[[Any, Any], Any], operand: Thunk, *rest: Any) -> Any:
+    """`a < b < c`, in which `b` is evaluated once."""
+    right = operand()
+    return _boolean("and", lambda: test(left, right), lambda: _chain(right, *rest)) if rest else test(left, right)
+
+
 def _not(value: Any) -> Any:
     return Scalar(build.call("not", truth(value))) if is_run_time(value) else not value
 
@@ -94,7 +100,8 @@ def _refuse(what: str) -> None:
 
 
 _HOOKS = {
-    f"_{hook.__name__}": hook for hook in (_boolean, _not, _choose, _contains, _call_builtin, _attribute, _refuse)
+    f"_{hook.__name__}": hook
+    for hook in (_boolean, _chain, _not, _choose, _contains, _call_builtin, _attribute, _refuse)
 }
 
 
@@ -105,6 +112,12 @@ def _hook(hook: Callable[..., Any], *args: ast.expr | str) -> ast.Call:
 
 def _thunk(body: ast.expr) -> ast.Lambda:
     return ast.Lambda(ast.arguments(posonlyargs=[], args=[], kwonlyargs=[], kw_defaults=[], defaults=[]), body)
+
+
+def _test(op: ast.cmpop) -> ast.Lambda:
+    test = _thunk(ast.Compare(ast.Name("a", ast.Load()), [op], [ast.Name("b", ast.Load())]))
+    test.args.args = [ast.arg("a"), ast.arg("b")]
+    return test
 
 
 class _InsertHooks(ast.NodeTransformer):
@@ -124,8 +137,8 @@ class _InsertHooks(ast.NodeTransformer):
                 found = _hook(_contains, left, right)
                 return found if isinstance(op, ast.In) else _hook(_not, found)
             case ast.Compare(left, ops, rights) if len(ops) > 1:
-                pairs = (ast.Compare(a, [op], [b]) for a, op, b in zip([left, *rights], ops, rights, strict=False))
-                return _hook(_boolean, "and", *map(_thunk, pairs))
+                links = (part for op, right in zip(ops, rights, strict=True) for part in (_test(op), _thunk(right)))
+                return _hook(_chain, left, *links)
             case ast.Call(ast.Name(name) as function, args, keywords) if name in _BUILTIN_NAMES:
                 return ast.Call(_hook(_call_builtin).func, [function, *args], keywords)
             case ast.Attribute(owner, name, ast.Load()):

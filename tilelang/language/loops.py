@@ -45,6 +45,7 @@ def _counted(start: Any, stop: Any, step: Any = None, stages: int = 0, **hints: 
     def long_steps(names: Sequence[str]) -> Iterator[Scalar]:
         portability("TileLang-Ascend has no step in loops")
         origin, distance = _fixed(start, "start"), _fixed(step, "step")
+        first, stride = index(origin), index(distance)
         forwards = (build.constant(stride) or 0) > 0
         trips = ceil_div(last - first, stride) if forwards else 0 - (first - last) // stride
         with _counted(0, Scalar(trips), stages=stages, **hints).open(names) as trip:

@@ -14,6 +14,7 @@ from compiler.ir.traverse import buffers_in, find, leaves, operands_of, statemen
 from isa_spec.dtypes import DType
 from isa_spec.listing import Notice
 from isa_spec.machine import Memory
+from tilelang.language.bindings import happened
 from tilelang.language.builder import Builder, Nest, current
 from tilelang.language.errors import CompileTypeError
 from tilelang.language.evaluator import Evaluator
@@ -173,7 +174,8 @@ class Macro:
         call_site = builder.loc
         try:
             free_names = self._source.free_names if self._hygienic else builder.scope
-            Evaluator(self._source, arguments.arguments, free_names).run()
+            values = {name: happened(value, name) for name, value in arguments.arguments.items()}
+            Evaluator(self._source, values, free_names).run()
         except CompileError as error:
             error.hint = error.hint or f"{function.__name__} was called at {call_site}"
             raise

@@ -14,6 +14,7 @@ from backend_sim.detail.accounts import CAUSE_NAMES, Cause, CoreAccount
 from backend_sim.timing.actions import PIPE_NUMBERS, SCALAR, Step
 from backend_sim.timing.chip import CUBE, VECTOR
 from isa_spec.machine import PIPES, Core, Pipe
+from tilelang.reports import simt
 from tilelang.reports.advice.case import Case
 from tilelang.reports.caveats import caveats
 from tilelang.reports.detail import Detail
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from tilelang.runtime.profile import Profile
 
 KINDS = {Core.CUBE: CUBE, Core.VECTOR: VECTOR}
-COUNTERS: Mapping[str, Callable[[Profile], Mapping[str, float] | None]] = {}
+COUNTERS: Mapping[str, Callable[[Profile], Mapping[str, float] | None]] = {"Threads": simt.counters}
 """Further sections, by title. Each gives named numbers, or None for a kernel that it has nothing to say about."""
 
 

@@ -68,7 +68,7 @@ class JITKernel:
         if twin := self._twin_for_overlap(binding):
             return self._by_twin(twin, twin.__call__, args, keywords)
         if not npu.intercept_launch(lambda: self._replay(binding)):
-            self._checked_launch(binding)
+            self._checked_launch(binding, self._is_time_wanted())
         return outputs[0] if len(outputs) == 1 else outputs
 
     def profile(self, /, *args: Any, **keywords: Any) -> Profile:
@@ -169,18 +169,24 @@ class JITKernel:
             tensors.clear(binding.memories[tensor.name])
         self._checked_launch(binding)
 
-    def _checked_launch(self, binding: Binding) -> Result:
-        result = self.launch(binding)
+    def _is_time_wanted(self) -> bool:
+        """A plain call with checks off is timed only if something can see the time, or timing can find a hang."""
+        is_watched = clock.has_been_read() or type(supervisor.current) is not supervisor.Supervisor
+        return self.run_options.checks or is_watched or self.simulator.has_waits
+
+    def _checked_launch(self, binding: Binding, timed: bool = True) -> Result:
+        result = self.launch(binding, timed)
         if result.findings:
             enforce(result.findings, self.checks, self._warnings_shown)
         return result
 
-    def launch(self, binding: Binding) -> Result:
+    def launch(self, binding: Binding, timed: bool = True) -> Result:
         """Run what `prepare` bound. A fatal fault raises; other findings are left to the caller."""
         self.findings = []
         supervisor.current.launching(self, binding)
+        options = self.run_options if timed else replace(self.run_options, timing=False)
         try:
-            result = self.simulator.run(binding.memories, binding.scalars, self.run_options)
+            result = self.simulator.run(binding.memories, binding.scalars, options)
         except KernelFault as fault:
             self._record(binding, Result(tuple(fault.findings), None))
             raise KernelFault(self.findings) from None

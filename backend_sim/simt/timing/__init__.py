@@ -3,11 +3,11 @@
 Each call's duration then goes into its core's stream, where the timing of pipes sees it as work on pipe V.
 """
 
-from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
-from backend_sim.native import I64, grown, native, view, zeros
+from backend_sim.native import I64, grown, native, view
 from backend_sim.native.intrinsics import popcount
 from backend_sim.simt.counters import Counter, ThreadCounters
 from backend_sim.simt.timing.replay import replay
@@ -22,8 +22,13 @@ _EPOCHS_PER_CALL = 20_000
 """Native code returns this often, so that Ctrl-C is heard."""
 
 
-def time_calls(trace: ThreadTrace, pipes: PipesChip, platform: Platform) -> ThreadCounters:
-    """Write each call's cycles into the vector program of a launch that `pipes` is about to time."""
+def time_calls(trace: ThreadTrace, pipes: PipesChip, platform: Platform, instructions: int) -> ThreadCounters:
+    """Write each call's cycles into the vector program of a launch that `pipes` is about to time.
+
+    A replay may leave out the last blocks, or number a second copy of the function's `instructions` after the first.
+    """
+    count = np.searchsorted(trace.streams, pipes.blocks * pipes.vector_cores)
+    trace = replace(trace, streams=trace.streams[:count], headers=trace.headers[:count])
     program, memory, cores = pipes.programs[VECTOR], pipes.memory, pipes.team_count * pipes.vector_cores
     order = np.argsort(trace.streams % cores, kind="stable")
     chip = Chip(platform, memory, trace, order, np.searchsorted((trace.streams % cores)[order], np.arange(cores + 1)))
@@ -31,21 +36,13 @@ def time_calls(trace: ThreadTrace, pipes: PipesChip, platform: Platform) -> Thre
     while not replay(chip, _EPOCHS_PER_CALL):
         if l2.needs_room(cache := memory.l2):
             cache.held, cache.dirty = (grown(counts, 4 * len(counts)) for counts in (cache.held, cache.dirty))
+    is_call = np.isin(np.arange(len(program.varying)) % instructions, list(trace.functions)).astype(np.int64)
     cycles = np.empty(len(order), np.int64)
     cycles[order] = chip.durations
-    _write_durations(
-        program, _flags(trace.functions, len(program.varying)), view(np.array(trace.streams)), view(cycles)
-    )
+    _write_durations(program, view(is_call), view(np.array(trace.streams)), view(cycles))
     return ThreadCounters.of(
         trace, np.asarray(chip.counters).reshape(-1, len(Counter)), chip.launching, int(cycles.sum())
     )
-
-
-def _flags(indices: Mapping[int, object], count: int) -> I64:
-    flags = zeros(count)
-    for index in indices:
-        flags[index] = 1
-    return flags
 
 
 @native

@@ -5,9 +5,10 @@ from the start of the epoch, so that a warp is held up by work and never by its 
 """
 
 from backend_sim.native import native
+from backend_sim.native.intrinsics import address_of, load
 from backend_sim.simt.counters import Counter
 from backend_sim.simt.events import Event, Field, Header
-from backend_sim.simt.state import NEVER, SUBTICKS
+from backend_sim.simt.state import NEVER
 from backend_sim.simt.timing import memory
 from backend_sim.simt.timing.state import WAYS, Chip, Core, Word, count
 from backend_sim.timing import l2
@@ -15,7 +16,6 @@ from backend_sim.timing.ticks import TICKS_PER_CYCLE
 from isa_spec.simt import BARRIERS
 
 _EPOCH = 64 * TICKS_PER_CYCLE
-_SUBTICK = TICKS_PER_CYCLE // SUBTICKS
 
 
 @native
@@ -31,8 +31,9 @@ def replay(chip: Chip, epochs: int) -> bool:
         for number in range(len(times)):
             if times[number] < horizon:
                 times[number] = _advance(chip, chip.cores[number], horizon)
+        address = address_of(times)
         for number in range(len(times)):
-            earliest = min(earliest, times[number])
+            earliest = min(earliest, load(address + 8 * number, 8))
         memory.write_back(chip)
         assert earliest < NEVER or chip.running == 0
         chip.now = max(earliest, chip.now)
@@ -85,8 +86,8 @@ def _step(chip: Chip, core: Core, warp: int) -> None:
     position, now = warps[warp + Word.POSITION], warps[warp + Word.READY]
     event, times = chip.events[position], chip.events[position + 1]
     if times != 0 and warps[warp + Word.HAS_COMPUTED] == 0:
-        core.units_free = max(core.units_free, chip.now) + (times >> 32) * _SUBTICK
-        warps[warp + Word.READY] = max(now + (times & 0xFFFFFFFF) * _SUBTICK, core.units_free)
+        core.units_free = max(core.units_free, chip.now) + (times >> 32) * chip.subtick
+        warps[warp + Word.READY] = max(now + (times & 0xFFFFFFFF) * chip.subtick, core.units_free)
         warps[warp + Word.HAS_COMPUTED] = 1
         return
     kind, line = event & 31, event >> Field.LINE

@@ -5,6 +5,7 @@ import numpy as np
 from backend_sim.native import I64, Record, zeros
 from backend_sim.simt.counters import Counter
 from backend_sim.simt.events import Header
+from backend_sim.simt.state import SUBTICKS
 from backend_sim.timing.gm import GlobalMemory
 from backend_sim.timing.ticks import ticks, ticks_of
 from backend_sim.trace import ThreadTrace
@@ -70,6 +71,8 @@ class Chip(Record):
     reduction_replay: int
     """Up to here, the platform's `simt` table."""
     ub_latency: int
+    subtick: int
+    """The unit of the trace's arithmetic. A replay on a changed platform stretches it with that latency."""
     nanosecond: int
     dispatches_blocks: bool
     memory: GlobalMemory
@@ -107,11 +110,15 @@ class Chip(Record):
         for key in SIMT_KEYS:
             setattr(self, key.removeprefix("simt."), ticks_of(platform, key))
         self.ub_latency = ticks_of(platform, "cost.simt_alu.latency")
+        stretch = platform.value("cost.simt_alu.latency") / trace.arithmetic_latency if trace.arithmetic_latency else 1
+        self.subtick = ticks(stretch / SUBTICKS)
         self.nanosecond = ticks(platform.clock_mhz / 1e3)
         self.dispatches_blocks, self.memory, self.events = trace.is_whole_launch, memory, trace.events.data
         self.headers, self.durations = trace.headers[order].data, zeros(len(order))
         self.counters = zeros(len(trace.executions) * COUNTERS)
-        warps, lines = (int(trace.events[trace.headers + word].max()) for word in (Header.WARPS, Header.CACHE_LINES))
+        warps, lines = (
+            int(trace.events[trace.headers + word].max(initial=0)) for word in (Header.WARPS, Header.CACHE_LINES)
+        )
         count, bounds = len(firsts) - 1, firsts.tolist()
         self.cores = tuple(
             Core(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from tilelang.reports import words
+from tilelang.reports import simt, words
 from tilelang.reports.advice import barriers, instructions, memory, overlap, settings, tiles
 from tilelang.reports.advice.case import LEAST_GAIN, LEAST_PLAIN_GAIN, Advice, Case
 
@@ -41,6 +41,7 @@ RULES = (
     Rule(tiles.small_tiles, yields_to=(*_SPECIFIC, "double-buffer", "starved-cube", "thin-last-wave")),
     Rule(tiles.too_few_blocks, yields_to=("scalar-loop",)),
     Rule(tiles.uneven_work),
+    Rule(simt.advice),
 )
 _MOST_OF_A_GAIN = 0.7
 _NOT_MUCH_SLOWER = 1.5
