@@ -61,7 +61,7 @@ def access(frame: Frame, warp: Warp, op: Op, mask: int) -> int:
         is_refused = op.moves_data and not place.is_writable and op.kind in (Kind.STORE, Kind.ATOMIC)
         if is_refused or not _are_valid(row, mask, op.offset, size, place.size, place.address):
             return _fault(frame, row, mask, op.offset, size, place.size, place.address)
-        is_dense = mask == ALL_LANES and lanes_on_ramp(row, load(row, 8), size) == ALL_LANES
+        is_dense = op.kind != Kind.ATOMIC and mask == ALL_LANES and lanes_on_ramp(row, load(row, 8), size) == ALL_LANES
         if launch.timing and place.tensor >= 0:
             _trace_gm(frame, warp, op, place, mask)
         elif launch.timing and (op.kind == Kind.ATOMIC or not is_dense):

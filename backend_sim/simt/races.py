@@ -124,7 +124,22 @@ def check(frame: Frame, warp: Warp, op: Op, place: Place, mask: int, low: int, h
             repeats = load(values + 8 * lane, op.size) == _held(place, op, offsets, values, active, lane)
         first = (place.history_offset + offset) >> place.granule_shift
         for granule in range(first, ((place.history_offset + offset + op.size - 1) >> place.granule_shift) + 1):
-            _check_granule(frame, warp, op, place, offset, place.history + ENTRY * granule, who, cached, repeats)
+            entry = place.history + ENTRY * granule
+            if use == Use.WRITES or place.tensor >= 0 or not _adds_nothing(frame, place, entry, who):
+                _check_granule(frame, warp, op, place, offset, entry, who, cached, repeats)
+
+
+def _adds_nothing(frame: Frame, place: Place, entry: int, who: int) -> bool:
+    """In UB: the last store is before the last barrier, and two warps have made this kind of access since."""
+    since, first, second = (
+        frame.barrier_time << _LINE_BITS,
+        entry + place.history_bytes,
+        entry + 2 * place.history_bytes,
+    )
+    if load(entry, 8) >= since or load(first, 8) < since or load(second, 8) < since:
+        return False
+    one, other = load(first + 8, 8), load(second + 8, 8)
+    return use_of(one) == use_of(who) and use_of(other) == use_of(who) and (one ^ other) >> _THREAD_SHIFT >= WARP
 
 
 def _held(place: Place, op: Op, offsets: int, values: int, mask: int, lane: int) -> int:

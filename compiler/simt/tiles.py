@@ -24,6 +24,7 @@ from compiler.ir.nodes import (
     Instr,
     Kernel,
     Lanes,
+    Launch,
     Load,
     Map,
     Node,
@@ -43,6 +44,7 @@ from compiler.ir.traverse import (
     buffers_in,
     find,
     map_blocks,
+    map_launches,
     operands_of,
     rewrite,
     statements,
@@ -55,6 +57,7 @@ from compiler.operations.printing import PRINTF
 from compiler.operations.reduce import REDUCE, identity_of
 from compiler.operations.threads import DO
 from compiler.options import Context
+from compiler.simt.products import around_products
 from compiler.simt.regions import Divergence, do, effect, has_threads, is_local, map_regions, own_touches, touches
 from isa_spec.dtypes import DType
 from isa_spec.machine import Arch, Memory
@@ -73,14 +76,26 @@ def run(kernel: Kernel, context: Context) -> Kernel:
         loc = first.loc and replace(first.loc, line=first.cause_line or first.loc.line)
         hint = 'compile with platform="A5", or use only tile statements: T.copy, T.gemm, T.Parallel and the reductions'
         raise CompileError(f"T.{first.cause or 'SimtVF'} is thread-level code, and {name} runs no threads", loc, hint)
+    if not context.choices.spill:  # which is the last resort of a kernel that does not fit
+        kernel = map_launches(kernel, _with_products_apart)
+        regions = [stmt for stmt in statements(kernel.body) if isinstance(stmt, Threads)]
     private = {buffer.name for region in regions for buffer in _replicated(region, kernel)}
     kernel = update_buffers(kernel, lambda b: replace(b, memory=Unplaced.LOCAL) if b.name in private else b)
     return map_regions(kernel, lambda region, ranges: _Lowering(region, context).block(region.body, False))
 
 
+def _with_products_apart(launch: Launch) -> Launch:
+    match launch.body:
+        case [Threads() as region] if launch.mainline and (body := around_products(region, {})):
+            return replace(launch, body=body)
+    return launch
+
+
 def _replicated(region: Threads, kernel: Kernel) -> Iterator[Buffer]:
     divergence, inside = Divergence(region), set(statements(region.body))
     shared = {b.storage for s in statements(kernel.body) if s not in inside for b in buffers_in(operands_of(s))}
+    elsewhere = (s for s in statements(kernel.body) if isinstance(s, Threads) and s is not region)
+    shared.update(buffer.storage for buffer in buffers_in(list(elsewhere)))
     for stmt in inside:
         in_loop = touches(stmt.body) if isinstance(stmt, Parallel) else ()
         shared.update(touch.buffer.storage for touch in in_loop if touch.writes)
@@ -278,7 +293,9 @@ class _Lowering:
     def _gemm(self, op: Op) -> Block:
         a, b, c, k = op["a"], op["b"], op["c"], self._var("k")
         total, depth = self._accumulator(c.buffer.dtype), a.extents[-2 if op.flag("transpose_a") else -1]
-        self.context.explain("thread-tiles", "this product runs on threads, and not on the cube core", op.loc, False)
+        self.context.explain(
+            "thread-tiles", "this product runs on threads, since they keep values across it", op.loc, False
+        )
 
         def at(view: View, row: Expr, column: Expr, transposed: bool = False) -> Load:
             row, column = (column, row) if transposed else (row, column)

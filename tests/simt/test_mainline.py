@@ -77,7 +77,8 @@ def test_copies_fills_reductions_and_parallel_loops_among_threads(build, rng):
     np.testing.assert_allclose(build(main)(x), np.cumsum(exps / (exps.sum(1, keepdims=True) + 1) + down, 1), rtol=1e-5)
 
 
-def test_threads_dequantise_the_operand_of_a_product(build, rng):
+@pytest.mark.parametrize("carries", [False, True])
+def test_threads_dequantise_the_operand_of_a_product(build, rng, carries):
     @T.prim_func
     def main(A: T.Tensor((32, 64), "float16"), B: T.Tensor((32, 32), "uint8"), C: T.Tensor((32, 32), "float32")):
         with T.Kernel(1, 2, threads=64) as (_, by):
@@ -86,9 +87,13 @@ def test_threads_dequantise_the_operand_of_a_product(build, rng):
             own, wide = T.alloc_local((4,), "uint8"), T.alloc_local((8,), "float16")
             tx = T.get_thread_binding()
             T.clear(c)
+            if carries:
+                T.clear(own)
             for k in T.Pipelined(2, num_stages=2):
                 T.copy(A[by * 16, k * 32], a)
                 T.copy(B[0, k * 16], packed)
+                if carries:  # a value from the trip before, which keeps the product among the threads
+                    b[tx // 2, tx % 2] = own[0]
                 for i in T.serial(2):
                     index = (i * 64 + tx) * 4
                     for v in T.vectorized(4):
@@ -101,9 +106,9 @@ def test_threads_dequantise_the_operand_of_a_product(build, rng):
             T.copy(c, C[by * 16, 0])
 
     a, b = rng.integers(-3, 4, (32, 64)).astype(np.float16), rng.integers(0, 256, (32, 32), np.uint8)
-    np.testing.assert_array_equal(
-        build(main)(a, b), a.astype(np.float32) @ np.stack([b & 15, b >> 4], -1).reshape(32, 64).T
-    )
+    kernel, unpacked = build(main), np.stack([b & 15, b >> 4], -1).reshape(32, 64)
+    np.testing.assert_array_equal(kernel(a, b), a.astype(np.float32) @ unpacked.T)
+    assert ("mmad" in kernel.get_kernel_source()) != carries
 
 
 def test_a_barrier_is_added_under_a_tail_guard(build):
