@@ -173,7 +173,7 @@ class Chip(Record):
 
 def _core(platform: Platform, number: int, ring: int, fetches: dict[Core, CodeFetches]) -> CoreState:
     kind = Core.VECTOR if number % CORES_PER_AI_CORE else Core.CUBE
-    port = Port(domain=number // CORES_PER_AI_CORE * platform.domains // platform.cube_cores)
+    port = Port(core=number, domain=number // CORES_PER_AI_CORE * platform.domains // platform.cube_cores)
     pipes = range(number * PIPES_PER_CORE, (number + 1) * PIPES_PER_CORE)
     return CoreState(
         number=number,

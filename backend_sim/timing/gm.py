@@ -30,6 +30,7 @@ from isa_spec.platform import Platform
 class Port(Record):
     """A core's way to GM. It is jammed while a load has asked for more than HBM can take."""
 
+    core: int
     domain: int
     jammed_from: int
     jammed_until: int
@@ -69,7 +70,7 @@ class Transfer(Record):
     missed: int
     """Sectors of the window in hand that L2 lacked."""
     contended: int
-    """Those of them that HBM was already fetching for another request."""
+    """Those of them that went past L2 to a page that HBM was already reading for another core."""
     domains_free: int
     """When the links and the shares of HBM that the window uses are through with it."""
     crosses: bool
@@ -238,8 +239,8 @@ def serve_window(memory: GlobalMemory, transfer: Transfer) -> None:
 def _for_misses(hbm: Hbm, transfer: Transfer, most: int, sectors: int) -> int:
     """The share of a cost that a window's misses incur, where `most` is that of missing all at a fully busy HBM.
 
-    A core has only so much in flight, so the longer misses take, the less it can ask for. Fetches of the same sectors
-    queue at one channel, which is then fully busy however idle the others are.
+    A core has only so much in flight, so the longer misses take, the less it can ask for. Cores that go past L2 to one
+    page queue at one channel, which is then fully busy however idle the others are.
     """
     alone = at_present_load(hbm, most) * (transfer.missed - transfer.contended)
     return (alone + most * transfer.contended) // sectors
@@ -286,8 +287,9 @@ def _visit(memory: GlobalMemory, transfer: Transfer, page: int, wanted: int, par
         fetched = l2.use(cache, page, wanted | (l2.whole_lines(cache, missed) if missed != 0 else 0), 0)
     if fetched != 0:
         transfer.missed += popcount(missed)
-        transfer.contended += popcount(missed & l2.coming(cache, page, now))
-        l2.expect(cache, page, fetched, now, fetch(memory.hbm, popcount(fetched), now))
+        if transfer.bypasses and l2.is_fetched_for_another(cache, page, transfer.port.core, now):
+            transfer.contended += popcount(missed)
+        l2.expect(cache, page, fetched, transfer.port.core, now, fetch(memory.hbm, popcount(fetched), now))
     ready = l2.arrives(cache, page, wanted, now) if needs_data else now
     transfer.arrival = max(transfer.arrival, l2.take_turn(cache, page, wanted, ready, memory.same_address))
     if memory.domains.count > 1:

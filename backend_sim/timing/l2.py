@@ -12,8 +12,8 @@ PAGE_SHIFT = 5
 PAGE_SECTORS = 1 << PAGE_SHIFT
 _GENERATIONS_HELD = 1024
 """How many generations make a full cache, and so how finely its capacity is kept."""
-_GENERATION, _VALID, _DIRTY, _LAST_USED, _FREE_AT, _COMING, _COMING_AT = range(7)
-_PAGE_WORDS = 7
+_GENERATION, _VALID, _DIRTY, _LAST_USED, _FREE_AT, _COMING, _COMING_AT, _FETCHER = range(8)
+_PAGE_WORDS = 8
 _WHOLE_PAGE = (1 << PAGE_SECTORS) - 1
 
 
@@ -93,8 +93,13 @@ def coming(l2: L2, page: int, now: int) -> int:
     return l2.pages[at + _COMING] if l2.pages[at + _COMING_AT] > now else 0
 
 
-def expect(l2: L2, page: int, sectors: int, now: int, arrival: int) -> None:
+def is_fetched_for_another(l2: L2, page: int, core: int, now: int) -> bool:
+    return coming(l2, page, now) != 0 and l2.pages[page * _PAGE_WORDS + _FETCHER] != core
+
+
+def expect(l2: L2, page: int, sectors: int, core: int, now: int, arrival: int) -> None:
     at = page * _PAGE_WORDS
+    l2.pages[at + _FETCHER] = core
     l2.pages[at + _COMING] = coming(l2, page, now) | sectors
     l2.pages[at + _COMING_AT] = max(l2.pages[at + _COMING_AT], arrival)
 

@@ -239,7 +239,7 @@ def test_a_read_that_misses_brings_its_whole_line_unless_it_bypasses(timed):
         assert (timing.hbm_bytes, timing.l2_hit_rate) == (fetched, hit_rate)
 
 
-def test_cores_that_fetch_the_same_sectors_find_hbm_busy(timed):
+def test_cores_that_go_past_l2_to_one_page_find_hbm_busy(timed):
     load = "mul r0, block_idx, {} | copy_gm_ub.f16 ub[0], X[r0], bursts=32, bytes=128, src_gap=384, l2_bypass=1"
     chip = "gm.hbm_bandwidth = '4096 GB/s'\ngm.l2_bandwidth = '4096 GB/s'\ngm.hbm_loaded_delay = 150"
     assert timed(load.format(65536), blocks=2, changes=chip).cycles == 1 + 32 * 5 + 150

@@ -83,11 +83,12 @@ class Fitter:
 
     def _residuals(self, position: np.ndarray, logs: np.ndarray, which: Sequence[int]) -> np.ndarray:
         errors = self._suite.log_errors(logs, which) / self._noise[list(which)]
-        return np.concatenate([errors, position / self._spreads])
+        # Only the errors are softened. A soft prior would let one row that nothing explains carry a constant far away.
+        softened = errors * np.sqrt(2 / (np.sqrt(1 + errors**2) + 1))
+        return np.concatenate([softened, position / self._spreads])
 
     def _cost(self, position: np.ndarray, logs: np.ndarray, which: Sequence[int]) -> float:
-        """What scipy calls `soft_l1`."""
-        return float(np.sum(np.sqrt(1 + self._residuals(position, logs, which) ** 2) - 1))
+        return float(np.sum(self._residuals(position, logs, which) ** 2)) / 2
 
     def _descend(self, position: np.ndarray, logs: np.ndarray, slopes: np.ndarray, which: Sequence[int]) -> np.ndarray:
         """Take the steps that lower the cost, with excerpts scaled to agree with `logs` at the outset."""
@@ -103,7 +104,7 @@ class Fitter:
             scale = np.divide(trial_logs - logs - slopes @ step, blame @ step + 1e-3)
             slopes = slopes + blame * scale[:, None]
             if self._cost(trial, trial_logs, which) < self._cost(position, logs, which):
-                position, logs = trial, trial_logs
+                position, logs, reach = trial, trial_logs, min(1.5 * reach, _WIDEST_STEP)
             else:
                 reach = min(reach, np.abs(step).max()) / 2
         return position
@@ -117,6 +118,6 @@ class Fitter:
         def residuals(trial: np.ndarray) -> np.ndarray:
             return self._residuals(trial, logs + slopes @ (trial - position), which)
 
-        best = least_squares(residuals, np.clip(position, *bounds), bounds=bounds, loss="soft_l1").x
+        best = least_squares(residuals, np.clip(position, *bounds), bounds=bounds).x
         best[np.abs(slopes * best).max(0) < _LEAST_EFFECT] = 0
         return np.array([knob.position_of(knob.value_at(at)) for knob, at in zip(self._knobs, best, strict=True)])

@@ -10,7 +10,7 @@ from isa_spec.platform_file import suggestion
 from isa_spec.platform_keys import SCALAR_RATE, Key
 from tilelang.errors import ArgumentError
 
-_SPREAD = {Basis.DOCUMENTED: 0.15, Basis.DERIVED: 0.15, Basis.FITTED: 0.4, Basis.ESTIMATED: 0.7}
+_SPREAD = {Basis.DOCUMENTED: 0.25, Basis.DERIVED: 0.25, Basis.FITTED: 0.4, Basis.ESTIMATED: 0.5}
 """How far from the truth a starting value is expected to be, as a logarithm."""
 _FLOORS = {"cycles": 1.0, "us": 0.01}
 """Added before the logarithm is taken, so that a constant can come to zero and leave it."""

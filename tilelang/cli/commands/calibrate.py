@@ -85,10 +85,10 @@ def calibrate(
             fitter = fitting.Fitter(measured, start, free, status.update)
             fitted = fitter.fit(everything, rounds)
             errors = {"before": measured.errors(start, everything), "after": measured.errors(fitted, everything)}
+            found = outcome.Outcome(measured, start, fitted, errors)
+            writing.replace_files({output: found.platform_file(output).encode()})  # first, as the rest takes long
             if held_out:
                 errors["held_out"] = _held_out_errors(measured, fitter, status.update)
-        found = outcome.Outcome(measured, start, fitted, errors)
-        writing.replace_files({output: found.platform_file(output).encode()})
         report.finish(f"{found}\n\nWrote {output}; use it with --platform.", found.to_dict() | {"output": str(output)})
 
 
