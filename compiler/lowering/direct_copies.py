@@ -26,7 +26,7 @@ def send_l0c(b: Builder, op: Op) -> None:
         fractal_address(b, src.buffer, src.origin),
         m=rows,
         n=cols,
-        src_stride=src.buffer.matrix[0],
+        src_stride=rows if op.flag("packed") else src.buffer.matrix[0],
         dst_pitch=dst.buffer.matrix[1],
         relu=int(op.flag("relu")),
         unit_flag=op.args.get("unit_flag", ZERO),

@@ -29,7 +29,7 @@ from isa_spec.machine import FRACTAL_ROWS, Memory
 _SELF_ORDERING_FRACTALS = 10
 _LONGEST_HALF_SUM = 128
 _CACHE_LINE = 64
-_COPY_ARGUMENTS = {"src", "dst", "pad", "relu", "transpose", "atomic", "whole_tile"}
+_COPY_ARGUMENTS = {"src", "dst", "pad", "relu", "transpose", "atomic", "whole_tile", "in_order"}
 
 
 def _keep(b: Builder, op: Stmt) -> None:

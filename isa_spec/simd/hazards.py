@@ -7,7 +7,6 @@ from isa_spec.instructions import simd
 from isa_spec.machine import BLOCK
 from isa_spec.simd.routine import BLOCKS, Loop, Node, Routine, Step, steps_in
 
-_ASSUMED_TRIPS = 2
 _MOST_TRIPS = 1 << 10
 
 
@@ -17,7 +16,8 @@ def unfenced_load(
     """The first such store and load, as far as the text of a call tells.
 
     Each address is a number of bytes from some base, and only those with one base are compared. A loop whose trips are
-    not in `counts` is followed twice round, and a mask that only a run knows is taken to have its first lane.
+    not in `counts` is followed twice round, the second time with just the accesses that do not move with it. A mask
+    that only a run knows is taken to have its first lane.
     """
     stores = {places[step.o.place.base][0] for step in routine.accesses if step.stores}
     if not any(places[step.o.place.base][0] in stores for step in routine.accesses if not step.stores):
@@ -46,9 +46,12 @@ def _executed(
             if node.opcode is simd.BARRIER or hasattr(node.o, "place"):
                 yield node, indices
         elif any(step.opcode is simd.BARRIER or hasattr(step.o, "place") for step in steps_in(node.body)):
-            trips = counts.get(node.trips, _ASSUMED_TRIPS) if isinstance(node.trips, str) else node.trips
-            for index in range(min(trips, _MOST_TRIPS)):
+            trips = counts.get(node.trips) if isinstance(node.trips, str) else node.trips
+            for index in range(1 if trips is None else min(trips, _MOST_TRIPS)):
                 yield from _executed(node.body, counts, (*indices, index))
+            for step, inner in _executed(node.body, counts, (*indices, 0)) if trips is None else ():
+                if step.opcode is simd.BARRIER or step.strides[len(indices)] == 0:
+                    yield step, inner
 
 
 def _runs(step: Step, start: int, indices: tuple[int, ...], counts: Mapping[str, int]) -> list[tuple[int, int]]:

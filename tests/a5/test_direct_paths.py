@@ -9,6 +9,8 @@ from backend_sim import KernelFault, RunOptions, Simulator
 from isa_spec.assembler import parse_listing
 from isa_spec.errors import ListingError
 from isa_spec.platform import load_platform
+from tests.compiler.kernels import whole_numbers
+from tests.optimiser.products import layer
 
 AUTOMATIC = {
     "tl.ascend_auto_sync": True,
@@ -233,6 +235,18 @@ def test_an_author_may_name_the_pipe_and_mode_4(platform, mode, wait):
     kernel = tilelang.compile(signalling(mode), out_idx=[-1], platform=platform, checks="error")
     np.testing.assert_array_equal(kernel(A, B), np.abs(PRODUCT))
     assert wait in kernel.get_kernel_source()
+
+
+@pytest.mark.parametrize(("m", "n"), [(64, 64), (41, 70)])
+def test_a_whole_tensor_epilogue_takes_its_products_straight_from_l0c(m, n):
+    function = layer((), True, m, n, 32, "float16", "float32", False, False, "residual")
+    kernel = tilelang.compile(function, platform="A5", checks="error")
+    a, b = whole_numbers((m, 32), "float16"), whole_numbers((32, n), "float16", 1)
+    bias, c = whole_numbers(n, "float32", 2), whole_numbers((m, n), "float32", 3)
+    expected = a.astype(np.float32) @ b.astype(np.float32) + bias + c
+    kernel(a, b, bias, c)
+    np.testing.assert_array_equal(c, expected)
+    assert "fixpipe_dual" in kernel.get_kernel_source() and "fixpipe." not in kernel.get_kernel_source()
 
 
 def test_a2_refuses_mode_4():

@@ -228,3 +228,20 @@ def test_mistakes_are_refused_at_their_line(body, message):
     with pytest.raises(tilelang.CompileError, match=message) as raised:
         on_tiles(body, (256,), "float16")
     assert raised.value.location.file == __file__
+
+
+def test_tilelang_ascend_gets_plain_vector_work_and_refuses_register_operations():
+    @T.macro
+    def in_a_region(x, y):
+        with T.SimdVF():
+            for i in T.Parallel(64):
+                y[i] = T.exp(x[i]) + 1
+
+    @T.macro
+    def by_hand(x, y):
+        with T.SimdVF():
+            T.simd.store(y[0], T.simd.load(x[0]))
+
+    assert "T.tile.exp" in tilelang.emit_tilelang(on_tiles(in_a_region, (64,))).source
+    with pytest.raises(tilelang.CompileError, match="T.simd's operations cannot be written"):
+        tilelang.emit_tilelang(on_tiles(by_hand, (64,)))

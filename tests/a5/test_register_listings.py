@@ -72,6 +72,14 @@ def test_a_loop_sees_what_earlier_iterations_left_in_registers_and_in_ub(either)
     assert run(through_ub.replace("rbarrier;", ""))[1] == ["race"]
 
 
+def test_a_loop_of_unknown_trips_races_only_where_it_stays_in_place():
+    settings = {"call": "a0=x, a1=y, p0=r1", "before": "barrier.all\nmov r1, 1"}
+    in_place = "rloop p0; rld.f32 v0, a1; rst.f32 a1, v0; rend"
+    assert run(in_place, **settings)[1] == ["race"]
+    short_rows = "rloop 4; rloop p0; rld.f32 v0, a1, s0=256, s1=256; rst.f32 a1, v0, s0=256, s1=256; rend; rend"
+    assert run(short_rows, **settings)[1] == []
+
+
 def test_block_strides_gathers_and_masks_from_comparisons(either):
     y, _ = run("rloop 2; rld.f32 v0, a0, blk=2, s0=32; rst.f32 a1, v0, s0=256; rend")
     np.testing.assert_array_equal(y[:128], X[:128].reshape(8, 2, 8).swapaxes(0, 1).ravel())

@@ -39,10 +39,12 @@ def test_add(chip, variant, cols):
     np.testing.assert_array_equal(result(kernel, x, y), x + y)
 
 
-@pytest.mark.parametrize("chip", ["910B1", "950PR"])
-def test_gelu(chip):
+@pytest.mark.parametrize(
+    ("chip", "variant"), [("910B1", "ub_ops"), ("950PR", "ub_ops"), ("950PR", "register_fused_unroll6")]
+)
+def test_gelu(chip, variant):
     x = random((14, 8192), np.float32)
-    kernel = rebuilt("gelu", chip, "ub_ops", cores=4, rows=14)
+    kernel = rebuilt("gelu", chip, variant, cores=4, rows=14)
     np.testing.assert_allclose(result(kernel, x), gelu(x), rtol=1e-5)
 
 
@@ -87,6 +89,7 @@ def test_the_second_core_loads_its_tiles_in_order(memory, changes, origins):
         ("matmul_ladder", "910B1", "case6_l2_rounds", (128, 512), (256, 768, 1536)),
         ("matmul_handwritten", "950PR", "one_round", (512, 256), (512, 512, 768)),
         ("matmul_gelu", "910B1", "fused_via_gm", (384, 512), (384, 768, 512)),
+        ("matmul_gelu", "950PR", "fused_via_ub", (256, 512), (256, 512, 512)),
     ],
 )
 def test_matmul(group, chip, variant, block, size):
@@ -124,7 +127,8 @@ def test_total(variant):
     assert result(kernel, x) == x.sum(dtype=np.float64)
 
 
-def test_softmax():
+@pytest.mark.parametrize("variant", ["case0_ub_ops", "case1_registers_unfused", "case3_fused_two_rows"])
+def test_softmax(variant):
     x = random((4, 128), np.float32)
-    kernel = rebuilt("softmax_one_core", "950PR", "case0_ub_ops", rows=4)
+    kernel = rebuilt("softmax_one_core", "950PR", variant, rows=4)
     np.testing.assert_allclose(result(kernel, x), np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=1e-5)

@@ -42,6 +42,7 @@ def route_between_cores(body: Block, launch: Launch, ranges: Ranges, context: Co
 
 def _through_gm(crossing: Crossing, launch: Launch, context: Context, edits: Edits) -> None:
     op, site, where, writer = crossing.op, crossing.site, crossing.arrival, crossing.writer
+    assert not op.flag("packed")
     src, dst = mirrored_source(op, launch), op["dst"]
     mirrored = src if writer is Core.CUBE else dst
     name = context.names.fresh(f"{mirrored.buffer.name}_workspace")

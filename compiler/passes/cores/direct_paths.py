@@ -53,6 +53,15 @@ class _Stay:
         return path[:depth] == self.block and len(path) > depth and self.first <= path[depth] <= self.last
 
 
+def has_direct_paths(context: Context) -> bool:
+    """Whether a pass may count on them for a copy that they can carry."""
+    return _may_use_paths(context) and not context.choices.spill
+
+
+def _may_use_paths(context: Context) -> bool:
+    return context.platform.arch is Arch.A5 and not context.options.portable
+
+
 class DirectPaths:
     def __init__(self, body: Block, crossings: list[Crossing], launch: Launch, context: Context) -> None:
         self.body, self.launch, self.context = body, launch, context
@@ -73,7 +82,7 @@ class DirectPaths:
     # What the paths can carry
 
     def _can_route(self, crossing: Crossing) -> bool:
-        if self.context.platform.arch is not Arch.A5 or self.context.options.portable:
+        if not _may_use_paths(self.context):
             return False
         if obstacle := self._obstacle(crossing):
             self._explain_detour(crossing, obstacle)
@@ -98,6 +107,8 @@ class DirectPaths:
         if uses(src, self._per_core - {self.launch.sub_block}) or self._depth(crossing) < crossing.arrival.own_depth:
             return "the cube core cannot tell what each vector core takes"
         parts = self._parts(src, ranges)
+        if op.flag("packed"):  # the gemm tiler's: the halves of whole fractals, which leave nothing else of value
+            return None
         if not all(_is_within(part, ranges) and divides(FRACTAL_ROWS, part.origin[-1]) for part in parts):
             return f"it may start inside a fractal of {src.buffer.name}, or pass its edge"
         if "unit_flag" in op.args and len(self._sends(op, dst, ranges)) > 1:
@@ -121,7 +132,7 @@ class DirectPaths:
     def _sends(self, op: Op, dst: View, ranges: Ranges) -> list[Op]:
         """The cube core's copies: one for both vector cores if they take the halves of a matrix."""
         sources, targets = self._parts(op["src"], ranges), self._parts(dst, ranges)
-        settings = {"relu": op.flag("relu"), "unit_flag": op.args.get("unit_flag")}
+        settings = {"relu": op.flag("relu"), "unit_flag": op.args.get("unit_flag"), "packed": op.args.get("packed")}
         first, rank = sources[0], len(sources[0].origin)
         for axis, name in ((rank - 2, "rows"), (rank - 1, "cols")):
             if axis >= 0 and len(sources) > 1 and targets[0] == targets[1]:
@@ -167,7 +178,7 @@ class DirectPaths:
         is_dense = destination.memory is Memory.L1 or all(
             n * destination.dtype.size % BLOCK == 0 for n in _row_lengths(whole(destination))
         )
-        return is_dense and all(crossing.filled(self.launch) == whole(destination) for crossing in crossings)
+        return is_dense and all(c.op.flag("packed") or c.filled(self.launch) == whole(destination) for c in crossings)
 
     def _are_free(self, destination: Buffer, stays: list[_Stay]) -> bool:
         """Whether the stays are apart, and none can wait for a writer that is waiting for the tile."""
@@ -199,7 +210,7 @@ class DirectPaths:
         depth = self._depth(crossing)
         repeats = any(not isinstance(stmt, If) for stmt in crossing.site.around[:depth])
         fields = {"buffer": target.buffer.name, "channel": self._channels - 1, "capacity": 1 if repeats else None}
-        fields["renews"] = self._renews(crossing, depth)
+        fields["renews"] = op.flag("packed") or self._renews(crossing, depth)
 
         def marker(step: Step, core: Core) -> list[Stmt]:
             needed = repeats or step in (Step.PUBLISH, Step.AWAIT)
@@ -207,6 +218,7 @@ class DirectPaths:
 
         if writer is Core.CUBE:
             *others, last = self._sends(op, target, crossing.ranges)
+            assert not (others and op.flag("packed"))
         else:
             others, last = [], COPY(src=op["src"], dst=target, loc=op.loc)
         edits.before[crossing.site.at_depth(depth)] += marker(Step.ACQUIRE, writer)

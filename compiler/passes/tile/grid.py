@@ -89,16 +89,19 @@ class Tiler:
         """How much of a tile of `size` at `start` lies inside an axis."""
         return maximum(minimum(size, total - start, self.ranges), 0, self.ranges)
 
-    def vector_tile(self, whole: Parallel, starts: Sequence[Expr], sizes: Sequence[int]) -> Block:
+    def vector_tile(
+        self, whole: Parallel, starts: Sequence[Expr], sizes: Sequence[int], ends: Sequence[Expr] = ()
+    ) -> Block:
         """One tile of a loop, with the GM elements that it steps through moved to and from UB.
 
-        `sizes` are those of the last axes; along the others the tile is one index.
+        `sizes` are those of the last axes; along the others the tile is one index. It stops at `ends`, or else where
+        the loop does.
         """
         overrun = {load.buffer for load in find(whole.body, Load) if not _stays_inside(load, whole)}
         tiled = whole.vars[-len(sizes) :]
         steps = {var: var for var, total in zip(tiled, whole.extents[-len(sizes) :], strict=True) if total != ONE}
         shift = {var: start + steps.get(var, ZERO) for var, start in zip(whole.vars, starts, strict=True)}
-        extents = tuple(map(self.piece, starts[-len(sizes) :], sizes, whole.extents[-len(sizes) :]))
+        extents = tuple(map(self.piece, starts[-len(sizes) :], sizes, ends or whole.extents[-len(sizes) :]))
         loop = Parallel(tiled, extents, substitute(whole.body, shift), loc=whole.loc)
         loop = rewrite(
             loop, lambda e: replace(e, indices=tuple(map(as_index, e.indices))) if isinstance(e, Load | Store) else e
@@ -141,7 +144,7 @@ class Tiler:
     def _tile_for(
         self, access: Load | Store, loop: Parallel, shape: Sequence[int]
     ) -> tuple[View, View, tuple[Expr, ...]] | None:
-        steps = stepping_vars(access, loop)
+        steps = stepping_vars(access, loop) if access.buffer.memory is not Memory.UB else None
         if not steps or not (
             any(steps) or isinstance(access, Store) or access.buffer.temporary or self._is_stored(access, loop)
         ):

@@ -7,7 +7,7 @@ from functools import reduce
 
 from compiler.analysis.ranges import inside
 from compiler.analysis.regions import share_bytes
-from compiler.ir.arithmetic import compare
+from compiler.ir.arithmetic import compare, minimum
 from compiler.ir.build import FALSE, ONE, TRUE, ZERO, call, cast, const, expr, view, whole
 from compiler.ir.nodes import Assign, Block, Buffer, Call, Const, Expr, For, Load, Op, Parallel, Stmt, Store, View
 from compiler.ir.traverse import find, is_pure, rewrite, rewrite_statements, substitute, uses
@@ -146,7 +146,9 @@ def _bias(term: Expr, loop: Parallel, store: Store, tiler: Tiler) -> View | None
     return view(load.buffer, [0] * len(load.indices), [*(1 for _ in lead), loop.extents[-1]])
 
 
-def _vector_tile(loop: Parallel, starts: list[Expr], sizes: tuple[int, int], tiler: Tiler) -> Block:
+def _vector_tile(
+    loop: Parallel, starts: list[Expr], sizes: tuple[int, int], tiler: Tiler, ends: tuple[Expr, ...] = ()
+) -> Block:
     """Its loads may spoil the rest of each row, or a ragged one would have to be staged."""
 
     def widened(stmt: Stmt) -> Iterator[Stmt]:
@@ -156,25 +158,26 @@ def _vector_tile(loop: Parallel, starts: list[Expr], sizes: tuple[int, int], til
                 stmt = with_arguments(stmt, dst=replace(tile, extents=(*tile.extents[:-1], tile.buffer.shape[-1])))
         yield stmt
 
-    return rewrite_statements(tiler.vector_tile(loop, starts, sizes), widened)
+    return rewrite_statements(tiler.vector_tile(loop, starts, sizes, ends), widened)
 
 
-def finish_tile(epilogue: Epilogue, workspace: Buffer, corner: list[Expr], room: float, tiler: Tiler) -> Stmt:
-    """Each vector core takes half the rows of a tile of products, in strips, and makes the results from them.
+def finish_tile(epilogue: Epilogue, own: View, height: Expr, corner: list[Expr], room: float, tiler: Tiler) -> Stmt:
+    """Each vector core takes `height` rows of a tile of products, in strips, and makes the results from them.
 
-    `room` is the share of UB that it may use.
+    `own` is where it finds them, and `room` is the share of UB that it may use.
     """
-    _, tile_m, tile_n = workspace.dims
-    row, column = epilogue.loop.vars[-2:]
-    loop = epilogue.reading(Load(workspace, (tiler.block, row - corner[-2], column - corner[-1])))
-    half = tile_m // VECTOR_CORES_PER_CUBE
+    half, tile_n = map(size_of, own.extents[-2:])
+    (row, column), top = epilogue.loop.vars[-2:], corner[-2] + tiler.sub_block * height
+    place = (*own.origin[:-2], own.origin[-2] + row - top, column - corner[-1])
+    loop = epilogue.reading(Load(own.buffer, place))
+    m, n = loop.extents[-2:]
+    ends = m if height == expr(half) else minimum(m, top + height, tiler.ranges), n
     # Several strips overlap their own loads, work and stores, which shows on the last tile.
     lanes = min(int(tiler.most_lanes(bytes_per_lane(loop)) * room), max(half * tile_n // 4, _LEAST_STRIP_LANES))
     rows = max(size for size in range(1, half + 1) if half % size == 0 and (size == 1 or size * tile_n <= lanes))
     strips = For(tiler.var("strip"), ZERO, expr(half // rows), (), stages=2, independent=True, loc=loop.loc)
     outer, tiler.ranges = tiler.ranges, inside(strips, tiler.ranges)
-    first_row = corner[-2] + tiler.sub_block * half + strips.var * rows
-    body = _vector_tile(loop, [*corner[:-2], first_row, corner[-1]], (rows, tile_n), tiler)
+    body = _vector_tile(loop, [*corner[:-2], top + strips.var * rows, corner[-1]], (rows, tile_n), tiler, ends)
     tiler.ranges = outer
     return replace(strips, body=body)
 

@@ -3,12 +3,12 @@
     for tile in range(...):                      each block takes its share of the tiles
         for chunk in range(...):                 A and B come to L1, `tile_k` at a time
             for step in range(...):              and go to L0 and are multiplied, `step_k` at a time
-        copy(total, C)                           or to a workspace, for the vector cores
+        copy(total, C)                           or to the vector cores
 
 Tiles at an edge are loaded, multiplied and stored at their own size. The unit flag orders L0C.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -20,7 +20,9 @@ from compiler.operations.convolution import LOAD_TABLE
 from compiler.operations.copy import COPY
 from compiler.operations.lifetime import DISCARD
 from compiler.operations.matrix import MMA
+from compiler.operations.record import with_arguments
 from compiler.operations.sync import SYNC_ALL
+from compiler.passes.cores.direct_paths import has_direct_paths
 from compiler.passes.simplify import simplify_block
 from compiler.passes.tile.grid import Tiler
 from compiler.passes.tile.matmul import repack
@@ -30,11 +32,12 @@ from compiler.passes.tile.matmul.plan import Feed, Plan
 from compiler.passes.tile.matmul.repack import Piece, box
 from isa_spec import formula
 from isa_spec.dtypes import DType
-from isa_spec.machine import Core, Memory
+from isa_spec.machine import FRACTAL_ROWS, Core, Memory
 from isa_spec.platform import VECTOR_CORES_PER_CUBE
 from isa_spec.unit_flag import WAIT, WAIT_AND_FLIP
 
 _L0 = {"a": Memory.L0A, "b": Memory.L0B}
+_LEAST_ROOM_FOR_STRIPS = 0.25  # of UB
 _PARTIAL_PITCH = 128  # elements, so that rows of sums start on whole requests
 
 
@@ -174,7 +177,7 @@ class Writer:
             yield self._on_cube(*self._load_bias(folded.bias, left, size[1], bias))
         yield self._chunks(place, (top, left), sums, bias, renews)
 
-        def store(target: View, relu: bool = False) -> Stmt:
+        def store(target: View, relu: bool = False) -> Op:
             return COPY(src=sums, dst=target, relu=relu, unit_flag=WAIT_AND_FLIP, packed=True, loc=self.loc)
 
         if self.partials:
@@ -182,13 +185,25 @@ class Writer:
         elif folded and not plan.through_ub:
             yield store(box(folded.out, corner, [*lead, *size]), folded.relu)
         else:
-            shape, dtype = (self.blocks, plan.tile_m, plan.tile_n), self.epilogue.handed_over
-            workspace = replace(
-                tiler.buffer(f"{self.gemm['c'].buffer.name}_tiles", dtype, shape, Memory.GM), handoff=True
-            )
-            is_final = bool(folded and dtype is not self.total.dtype)
-            yield store(view(workspace, (tiler.block, 0, 0), (1, *size)), bool(folded and is_final and folded.relu))
-            yield finish_tile(self.epilogue, workspace, corner, 1 - 2 * self.layout.relay_share, tiler)
+            yield from self._hand_over(size, corner, store)
+
+    def _hand_over(self, size: tuple[Expr, Expr], corner: list[Expr], store: Callable[[View, bool], Op]) -> Block:
+        """Each vector core takes half the rows: straight from L0C if the chip can, and otherwise through GM."""
+        plan, tiler, folded, dtype = self.plan, self.tiler, self.epilogue.folded, self.epilogue.handed_over
+        relu = bool(folded and dtype is not self.total.dtype and folded.relu)
+        shape, room = (plan.tile_m // VECTOR_CORES_PER_CUBE, plan.tile_n), 1 - 2 * self.layout.relay_share
+        share = shape[0] * shape[1] * dtype.size / tiler.context.platform.capacity[Memory.UB]
+        if has_direct_paths(tiler.context) and room - share >= _LEAST_ROOM_FOR_STRIPS:
+            half = ceil_div(size[0], FRACTAL_ROWS) * (FRACTAL_ROWS // VECTOR_CORES_PER_CUBE)
+            own = view(self._buffer("c", dtype, shape, Memory.UB), (0, 0), (half, size[1]))
+            part = view(self.total, (tiler.sub_block * half, 0), own.extents)
+            copy = with_arguments(store(own, relu), src=part, in_order=True)
+            return copy, finish_tile(self.epilogue, whole(own.buffer), half, corner, room - share, tiler)
+        name, tiles = f"{self.gemm['c'].buffer.name}_tiles", (self.blocks, plan.tile_m, plan.tile_n)
+        workspace = replace(tiler.buffer(name, dtype, tiles, Memory.GM), handoff=True)
+        own = view(workspace, (tiler.block, tiler.sub_block * shape[0], 0), (1, *shape))
+        copy = store(view(workspace, (tiler.block, 0, 0), (1, *size)), relu)
+        return copy, finish_tile(self.epilogue, own, expr(shape[0]), corner, room, tiler)
 
     def _extent(self, start: Expr, size: int, total: Expr) -> Expr:
         """How much of a tile lies inside an axis, given that its start does."""
