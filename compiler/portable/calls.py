@@ -205,6 +205,10 @@ class Calls:
                 )
                 dst = self._places.onwards(o["dst"], dtype)
                 return self._tile("gatherb", dst, table, offsets, o["repeat"], o["dst_blk"], o["dst_rep"])
+            case "vpick" | "vtranspose":
+                pattern = [f'"{o["pattern"].upper()}"'] if name == "vpick" else []
+                buffers = (self._places.whole(o[side].buffer) for side in ("dst", "a"))
+                return self._tile("gather_mask" if pattern else "transpose", *buffers, *pattern)
             case "vsort32":
                 count, dtype = o["repeat"] * 32, o["dtype"]
                 dst = run(o["dst"], count * 8 // dtype.size, dtype)

@@ -29,7 +29,7 @@ from isa_spec.machine import FRACTAL_ROWS, Memory
 _SELF_ORDERING_FRACTALS = 10
 _LONGEST_HALF_SUM = 128
 _CACHE_LINE = 64
-_COPY_ARGUMENTS = {"src", "dst", "pad", "relu", "transpose", "atomic", "whole_tile", "in_order"}
+_COPY_ARGUMENTS = {"src", "dst", "pad", "relu", "transpose", "atomic", "whole_tile", "whole_blocks", "in_order"}
 
 
 def _keep(b: Builder, op: Stmt) -> None:
@@ -88,7 +88,7 @@ def _copy_rows(b: Builder, op: Op, gm: View, tile: View) -> None:
         fits = fits and b.greatest(gm.extents[-1]) <= tile.buffer.dims[-1]
     else:
         fits = is_run(tile)
-    if not fits or tile.buffer.dtype is DType.I4:
+    if not fits or tile.buffer.dtype is DType.I4 or gm.buffer.strides:
         return LOWERINGS[COPY](b, op)
     clamped = (rows[0], last) if rows else (last - 1, last)
     conditions = [] if gm.buffer.temporary else _starts_inside(b, gm, set(range(last)).difference(clamped))

@@ -55,8 +55,8 @@ class Places:
 
     def _own(self, buffer: Buffer) -> Declared:
         shape, storage = buffer.shape, buffer.storage
-        if buffer.pitch and buffer.memory is Memory.GM:
-            raise unsayable(f"the row pitch of {buffer.name}", buffer.loc)
+        if buffer.strides:
+            raise unsayable(f"the strides of {buffer.name}", buffer.loc)
         if buffer.pitch:
             shape = (*shape[:-1], expr(buffer.pitch))
         if storage.versions > 1:
@@ -128,7 +128,9 @@ class Places:
         return self.run(Address(buffer, offset), ONE, buffer.dtype, region=False)
 
     def _has_own_shape(self, buffer: Buffer) -> bool:
-        """Whether a first axis steps from one version to the next."""
+        """Whether it is row-major, with a first axis that steps from one version to the next."""
+        if buffer.strides:
+            return False
         if buffer.storage.versions == 1 or buffer.memory is Memory.GM:
             return True
         return buffer.dtype.bytes_for(math.prod((*buffer.dims[:-2], *buffer.matrix))) == buffer.storage.version_bytes

@@ -22,6 +22,7 @@ from compiler.portable.omissions import unsayable
 from isa_spec.dtypes import DType
 from isa_spec.footprint import Lanes
 from isa_spec.formula import round_up
+from isa_spec.instructions.vector_rearrange import PATTERNS, TRANSPOSE_SIDE
 from isa_spec.machine import BLOCK, MASK_BITS, REPEAT, Pipe
 from isa_spec.record import INITIAL_STATE
 
@@ -106,6 +107,8 @@ class _Rewriter:
             self._mask = Mask(stmt.operands[0], counter=name == "set_mask_count")  # type: ignore[arg-type]
         elif name in ("copy_gm_ub", "copy_ub_gm", "copy_ub_ub"):
             _single_bursts(b, stmt)
+        elif name in ("vpick", "vtranspose"):
+            (_pick_between_buffers if name == "vpick" else _transpose_between_buffers)(b, stmt)
         elif stmt.opcode.pipe is not Pipe.V or name in _MASKLESS_CALLS or not lane_types(stmt, b.context)[1]:
             b.statements.append(stmt)
         elif name in STRIDED_CALLS:
@@ -255,6 +258,34 @@ def _as_its_call_wants(b: Builder, stmt: Instr, types: dict[str, DType], count: 
         b.statements.append(changed(stmt, **staged))  # type: ignore[arg-type]
     else:
         b.statements.append(stmt)
+
+
+def _pick_between_buffers(b: Builder, stmt: Instr) -> None:
+    o, (first, step) = operands_of(stmt), PATTERNS[stmt.form[1]]
+    dtype, most = o["dtype"], round_up(b.greatest(o["lanes"]), REPEAT)
+    dst, src = (dense(b.temporary(dtype, size, name="staged")).address for size in (most // step, most))
+    _copy(b, src, o["a"], dtype, o["lanes"])
+    b.statements.append(changed(stmt, dst=dst, a=src, lanes=most))
+    _copy(b, o["dst"], dst, dtype, ceil_div(o["lanes"] - first, step))
+
+
+def _transpose_between_buffers(b: Builder, stmt: Instr) -> None:
+    o, side = operands_of(stmt), expr(TRANSPOSE_SIDE)
+    dtype, line = o["dtype"], TRANSPOSE_SIDE * o["dtype"].size
+    with b.loop(o["repeat"], "square") as square:
+        dst, src = (dense(b.temporary(dtype, TRANSPOSE_SIDE, TRANSPOSE_SIDE, name="square")).address for _ in "ab")
+        with b.loop(side, "row") as row:
+            _copy(
+                b,
+                _moved(src, row * line),
+                _moved(o["a"], (square * o["a_rep"] + row * o["a_row"]) * BLOCK),
+                dtype,
+                side,
+            )
+        b.statements.append(changed(stmt, dst=dst, a=src, repeat=1, dst_row=line // BLOCK, a_row=line // BLOCK))
+        with b.loop(side, "row") as row:
+            target = _moved(o["dst"], (square * o["dst_rep"] + row * o["dst_row"]) * BLOCK)
+            _copy(b, target, _moved(dst, row * line), dtype, side)
 
 
 def _copy_bits(b: Builder, dst: Address, src: Address, count: Expr) -> None:
