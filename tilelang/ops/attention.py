@@ -111,7 +111,7 @@ def _candidates(chip: Platform, **given: Any) -> Iterator[Overrides]:
         best_of_each_size.setdefault((blocks.block_M, blocks.block_N), blocks)
     for rank, blocks in enumerate(islice(best_of_each_size.values(), 18)):
         sizes = {"block_M": blocks.block_M, "block_N": blocks.block_N}
-        yield from ({**sizes, "stages": stages} for stages in ((2, 3, 1) if rank < 3 else (2,)))
+        yield from ({**sizes, "stages": stages} for stages in ((2, 3, 1) if rank < 3 else (blocks.stages,)))
         if rank < 3 and blocks.splits > 1:
             yield {**sizes, "splits": blocks.splits // 2}
 
@@ -149,7 +149,7 @@ def flash_attention(
     block_M: int | None = None,
     block_N: int | None = None,
     splits: int | None = None,
-    stages: int = 2,
+    stages: int | None = None,
 ) -> JITKernel:
     """`kernel(q, k, v[, block_table][, q_lens][, kv_lens])` is `softmax(q @ k.T * scale) @ v` for each head.
 
@@ -164,6 +164,6 @@ def flash_attention(
     else:
         block = _mask_block(mask_block)
         schedule = SparseTasks(p, blocks.block_M, chip, _full_mask(p, block_mask, block), block)
-    func = attention_kernel(p, blocks, schedule, whole_number("stages", stages))
+    func = attention_kernel(p, blocks, schedule, optional_number("stages", stages) or blocks.stages)
     check = partial(_check_inputs, p) if p.varlen or p.page_size else None
     return target.compile("flash_attention", func, "o", schedule.tables, check)

@@ -27,12 +27,19 @@ class Blocks:
     """The rows of scores that a vector core takes at a time."""
     out_strip: int
     """The same for rows of results."""
+    l0_half: int | None = None
+    """Half the bytes of L0A and L0B, if that holds a whole operand of either product."""
     splits: int = 1
     """The cores that share the keys of one block of queries, when such blocks are few."""
 
     @property
     def streamed(self) -> bool:
         return self.chunk < self.block_N
+
+    @property
+    def stages(self) -> int:
+        """A short step is over before its weights have been to the cube core and back, so three must be in flight."""
+        return 3 if self.l0_half else 2
 
     @property
     def band(self) -> int:
@@ -51,7 +58,9 @@ def fitting(p: Attention, chip: Platform, rows: int, keys: int) -> Iterator[Bloc
 
     versions = 1 if chip.arch is Arch.A2 else 2  # a direct copy has no workspace to wait in
     if rows <= _BAND and fits_cube(keys) and half * (keys + width) * (4 * versions + 2) <= ub:
-        whole = Blocks(rows, keys, keys, half, half)
+        l0_half = min(room[Memory.L0A], room[Memory.L0B], room[Memory.L0C] // 2) // 2
+        largest = 2 * max(rows * width, rows * keys, keys * width)
+        whole = Blocks(rows, keys, keys, half, half // 2, l0_half if largest <= l0_half else None)
         most = min(chip.cube_cores // (p.matrices * ceil_div(p.rows, rows)), ceil_div(p.seq_kv, keys))
         yield from (replace(whole, splits=splits) for splits in range(1, max(most, 1) + 1))
         return
@@ -75,9 +84,12 @@ def cycles(p: Attention, chip: Platform, blocks: Blocks) -> float:
     traffic = loaded + (rows * ((4 + 2 * score_bytes) * keys + 8 * width) if through_gm else 0)
     cold = 1 / (ceil_div(p.rows, rows) * p.heads // (p.kv_heads * p.fold))  # the share of K and V that misses L2
     per_core = 1e3 / chip.clock_mhz / cores
+    vector = rows * (10 * keys + 3 * width) / 128 + 400 * (rows // 2 // blocks.strip) + 200
+    if chip.arch is not Arch.A2:  # its chains stay in registers
+        vector = rows * (6 * keys + 3 * width) / 128 + 200
     step = max(
-        keys * width * max(rows, 64) / 2048,
-        rows * (10 * keys + 3 * width) / 128 + 400 * (rows // 2 // blocks.strip) + 200,
+        keys * width * max(rows, 64) / 2048 + (0 if blocks.l0_half else 800),  # the products take turns in L0
+        vector,
         traffic / min(chip.value("gm.l2_bandwidth") * per_core, 150),
         loaded * cold / (chip.value("gm.hbm_bandwidth") * per_core),
         loaded * (cold / chip.value("cost.gm_to_l1.miss_rate") + (1 - cold) / chip.rate("gm_to_l1")) + 300,

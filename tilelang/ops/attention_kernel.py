@@ -46,27 +46,40 @@ def attention_kernel(p: Attention, blocks: Blocks, schedule: DenseTasks | Sparse
             load_runs(X, tile, task, first, False)
 
     @T.macro
+    def multiply(a_l1: Any, b_l1: Any, product: Any, transpose_B: bool, side: int) -> None:
+        """If each of a step's products has its own side of L0, one loads or stores while the other multiplies."""
+        if blocks.l0_half:
+            a = T.alloc_L0A(a_l1.shape, dtype)
+            b = T.alloc_L0B((a_l1.shape[1], product.shape[1]), dtype)
+            T.annotate_address({a: side * blocks.l0_half, b: side * blocks.l0_half, product: side * 2 * blocks.l0_half})
+            T.copy(a_l1, a)
+            T.copy(b_l1[0, 0], b, transpose=transpose_B)
+            T.mma(a, b, product, init=True)
+        else:
+            T.gemm_v0(a_l1, b_l1, product, transpose_B=transpose_B, init=True)
+
+    @T.macro
     def copied_step(step: Step, q_l1: Any, K: Any, V: Any, softmax: OnlineSoftmax, mine: Any) -> None:
         """Tiles are copied between the cores: over the direct paths on a 950, and through a hidden workspace on A2."""
         k_l1 = T.alloc_L1((block_N, dim), dtype)
         s_l0c = T.alloc_L0C((block_M, block_N), "float32")
         s = T.alloc_ub((half, block_N), "float32")
         load_keys(K, k_l1, step.task, step.first_key)
-        T.gemm_v0(q_l1, k_l1, s_l0c, transpose_B=True, init=True)
+        multiply(q_l1, k_l1, s_l0c, True, 0)
         T.copy(s_l0c[mine : mine + half, :], s)
 
         weights = T.alloc_ub((half, block_N), dtype)
         p_l1 = T.alloc_L1((block_M, block_N), dtype)
         softmax.before_weighing(step, mine)
         softmax.weigh(step, s, weights, 0)
-        T.copy(weights, p_l1[mine : mine + half, :])
         softmax.after_weighing()
+        T.copy(weights, p_l1[mine : mine + half, :])
 
         v_l1 = T.alloc_L1((block_N, dim), dtype)
         u_l0c = T.alloc_L0C((block_M, width), "float32")
         update = T.alloc_ub((half, width), "float32")
         load_keys(V, v_l1, step.task, step.first_key)
-        T.gemm_v0(p_l1, v_l1, u_l0c, init=True)
+        multiply(p_l1, v_l1, u_l0c, False, 1)
         T.copy(u_l0c[mine : mine + half, :], update)
 
         softmax.accumulate(step.is_first, update, 0)
@@ -174,8 +187,8 @@ def attention_kernel(p: Attention, blocks: Blocks, schedule: DenseTasks | Sparse
                 is_last = number + 1 == steps_of(task)
                 next_turn = T.if_then_else(is_last, turn + 1, turn)
                 next_number = T.if_then_else(is_last, 0, number + 1)
-                is_masked = False if always_full else task.common < (number + 1) * block_N
-                step = Step(task, number * block_N, number == 0, is_masked)
+                first_key = number * block_N
+                step = Step(task, first_key, number == 0, False if always_full else task.common < first_key + block_N)
 
                 if step.is_first:
                     T.copy(Q[task.matrix, task.row, 0], q_l1)
@@ -195,7 +208,7 @@ def attention_kernel(p: Attention, blocks: Blocks, schedule: DenseTasks | Sparse
                     T.set_cross_flag("mte3", _PARTS_STORED, mode=_ALL_VECTOR_CORES)
                     T.wait_cross_flag(_PARTS_STORED)
                     if cid % splits == 0:
-                        own = schedule.task(tables, cid, 0)
-                        merge_parts(part_outs, part_totals, part_peaks, slot, splits, Out, own.matrix, own.row + mine)
+                        own, stored = schedule.task(tables, cid, 0), (part_outs, part_totals, part_peaks)
+                        merge_parts(stored, slot, splits, p.scale, Out, own.matrix, own.row + mine)
 
     return main

@@ -22,15 +22,15 @@ class Step:
 
 @dataclass(frozen=True)
 class OnlineSoftmax:
-    """The UB tiles of one core's rows. The result so far is `out / total`, and both are relative to exp(`peak`)."""
+    """The UB tiles of one core's rows. The result so far is `out / total`, and both are relative to the `peak`."""
 
     scale: float
     out: Any
     total: Any
     peak: Any
-    """The greatest scaled score so far."""
+    """The greatest score so far, before scaling."""
     decay: Any
-    """exp(old peak - new peak), by which a step shrinks what the earlier ones added."""
+    """exp((old peak - new peak) * scale), by which a step shrinks what the earlier ones added."""
     added: Any
     """The sum of a step's weights."""
     visible: Any
@@ -57,10 +57,10 @@ class OnlineSoftmax:
                 s[i, j] = T.if_then_else(self.columns[j] < self.visible[top + i], s[i, j], -T.infinity("float32"))
         T.reduce_max(s, greatest, dim=-1)
         for i in T.Parallel(rows):
-            self.peak[top + i] = T.max(self.peak[top + i], greatest[i] * self.scale)
+            self.peak[top + i] = T.max(self.peak[top + i], greatest[i])
         for i, j in T.Parallel(rows, keys):
-            s[i, j] = s[i, j] * self.scale
             s[i, j] = s[i, j] - self.peak[top + i]
+            s[i, j] = s[i, j] * self.scale
             s[i, j] = T.exp(s[i, j])
             weights[i, j] = s[i, j]
         T.reduce_sum(s, self.added[top : top + rows], dim=-1)
@@ -68,7 +68,7 @@ class OnlineSoftmax:
     @T.macro
     def after_weighing(self) -> None:
         for i in T.Parallel(self.peak.shape[0]):
-            self.decay[i] = T.exp(self.decay[i] - self.peak[i])
+            self.decay[i] = T.exp((self.decay[i] - self.peak[i]) * self.scale)
 
     @T.macro
     def accumulate(self, is_first: Any, update: Any, top: Any) -> None:
@@ -98,8 +98,9 @@ def store_rows(out: Any, total: Any, Out: Any, matrix: Any, row: Any, strip: int
 
 
 @T.macro
-def merge_parts(outs: Any, totals: Any, peaks: Any, first: Any, count: int, Out: Any, matrix: Any, row: Any) -> None:
+def merge_parts(parts: Any, first: Any, count: int, scale: float, Out: Any, matrix: Any, row: Any) -> None:
     """The same recurrence over softmaxes of parts of the keys, which other cores have left in GM."""
+    outs, totals, peaks = parts
     _, rows, width = outs.shape
     out, part_out = T.alloc_ub((rows, width), "float32"), T.alloc_ub((rows, width), "float32")
     total, peak, part_total, part_peak, decay = [T.alloc_ub((rows,), "float32") for _ in range(5)]
@@ -111,9 +112,9 @@ def merge_parts(outs: Any, totals: Any, peaks: Any, first: Any, count: int, Out:
         T.copy(totals[part, :], part_total)
         T.copy(peaks[part, :], part_peak)
         for i in T.Parallel(rows):
-            decay[i] = T.exp(T.min(peak[i] - part_peak[i], 0))
+            decay[i] = T.exp(T.min(peak[i] - part_peak[i], 0) * scale)
             peak[i] = T.max(peak[i], part_peak[i])
-            part_peak[i] = T.exp(part_peak[i] - peak[i])
+            part_peak[i] = T.exp((part_peak[i] - peak[i]) * scale)
             total[i] = total[i] * decay[i] + part_total[i] * part_peak[i]
         for i, j in T.Parallel(rows, width):
             out[i, j] = out[i, j] * decay[i] + part_out[i, j] * part_peak[i]

@@ -19,11 +19,13 @@ import networkx as nx
 from compiler.analysis.access import gm_accesses, is_requirement
 from compiler.analysis.liveness import Liveness
 from compiler.analysis.ranges import inside, kernel_ranges
+from compiler.analysis.regions import share_bytes
 from compiler.ir.arithmetic import maximum, minimum
 from compiler.ir.build import constant
 from compiler.ir.nodes import Assign, Block, Buffer, For, If, Instr, Kernel, Launch, Op, Rotate, Scope, Stmt, Var
 from compiler.ir.traverse import (
     assigned_in,
+    blocks_of,
     buffers_in,
     is_pure,
     map_launches,
@@ -33,6 +35,7 @@ from compiler.ir.traverse import (
     uses,
 )
 from compiler.operations import sync
+from compiler.operations.copy import COPY
 from compiler.operations.record import with_arguments
 from compiler.operations.sync import HANDOFF, Step
 from compiler.options import Context
@@ -180,13 +183,13 @@ class _Pipeline:
         crossing = []
         for buffer in {buffer: None for part in own for buffer in part.written}:
             users = [part for part in own if buffer in part.touched]
-            if buffer.pinned:  # it may lie over anything
+            if buffer.pinned and any(other != buffer and share_bytes(buffer, other) for other in liveness.touched):
                 return None
             if len({stage.lag for stage, part in zip(stages, own, strict=True) if part in users}) > 1:
                 if buffer in iteration.exposed or (liveness.touched[buffer] | extent) != extent or buffer in aliased:
                     return None
                 crossing += [buffer] if any(buffer in part.exposed_at_start for part in users) else []
-        return crossing
+        return None if any(buffer.pinned for buffer in crossing) else crossing
 
     def _skewed(self, core: Core, stages: list[_Stage]) -> Block:
         """Each stage becomes a loop of one trip or none over the same variable, and is pipelined by itself."""
@@ -214,11 +217,30 @@ def _cut(body: Block) -> list[Block]:
     for position, stmt in enumerate(body):
         if isinstance(stmt, Op) and stmt.operation is HANDOFF:
             if stmt["step"] == Step.AWAIT and published and not unfinished:
-                cuts, published = [*cuts, position], False
+                cuts, published = [*cuts, _before_loads(body, cuts[-1], position)], False
             published |= stmt["step"] == Step.PUBLISH
             if "capacity" in stmt.args:
                 unfinished += 1 if stmt["step"] in (Step.ACQUIRE, Step.AWAIT) else -1
     return [body[start:stop] for start, stop in pairwise([*cuts, len(body)])]
+
+
+def _before_loads(body: Block, start: int, wait: int) -> int:
+    """Loads from GM that stand just before a wait, into tiles that its stage has not used, go with what follows."""
+    cut = wait
+    while cut > start and _only_loads(body[cut - 1]):
+        filled = {buffer.storage for buffer in buffers_in(body[cut - 1]) if buffer.memory is not Memory.GM}
+        if any(buffer.storage in filled for buffer in buffers_in(body[start : cut - 1])):
+            break
+        cut -= 1
+    return cut
+
+
+def _only_loads(stmt: Stmt) -> bool:
+    def is_load(inner: Stmt) -> bool:
+        return isinstance(inner, Op) and inner.operation is COPY and inner["src"].buffer.memory is Memory.GM
+
+    simple = [inner for inner in statements((stmt,)) if not blocks_of(inner)]
+    return all(map(is_load, simple)) and not any(buffer.handoff for buffer in buffers_in(stmt))
 
 
 def _lags(parts: dict[Core, list[Block]], depth: int) -> dict[tuple[Core, int], int]:
