@@ -55,6 +55,7 @@ from compiler.ir.traverse import (
     substitute,
     uses,
 )
+from compiler.operations.convolution import FIXPIPE, LOAD_NZ
 from compiler.operations.copy import COPY
 from compiler.operations.matrix import GEMM, MMA
 from compiler.operations.reduce import REDUCE
@@ -192,7 +193,7 @@ class _Counter:
                 lanes = product(stmt.dst.extents) if stmt.count is None else stmt.count
                 self._expression(stmt.value, place, lanes, set())
                 self._touch(stmt.dst, Use.WRITE, place)
-            case Op() if stmt.operation in (COPY, GEMM, MMA, REDUCE):
+            case Op() if stmt.operation in (COPY, GEMM, MMA, REDUCE, LOAD_NZ, FIXPIPE):
                 self._operation(stmt, place)
             case _:  # nothing is known of what it touches, so nothing that it may write counts as an input
                 for buffer in _written_by(stmt):
@@ -201,7 +202,9 @@ class _Counter:
 
     def _operation(self, op: Op, place: Place) -> None:
         for view, use in sorted(op.operation.uses(op), key=lambda pair: pair[1] is not Use.READ):
-            is_read_too = use is Use.UPDATE and op.operation is not COPY and constant(op.args.get("init", 0)) == 0
+            is_read_too = (
+                use is Use.UPDATE and op.operation not in (COPY, FIXPIPE) and constant(op.args.get("init", 0)) == 0
+            )
             if use is Use.READ or is_read_too:
                 self._touch(view, Use.READ, place)
             if use is not Use.READ:
@@ -212,7 +215,7 @@ class _Counter:
             extents, axis = list(op["src"].extents), constant(op["axis"]) or 0
             extents[axis] -= 1
             self._count(op["how"], op["src"].buffer.dtype, op, place.domain.total(*extents))
-        else:
+        elif op.operation in (GEMM, MMA):
             self._multiply(op, place)
 
     def _multiply(self, op: Op, place: Place) -> None:

@@ -60,6 +60,7 @@ def test_random_convolutions_match_torch(dataflow, shape, dtype, residual, platf
     [
         ((2, 3, 17, 21, 20, (3, 3), 2, 1, 1, 1), "float16"),
         ((1, 40, 9, 9, 40, (3, 3), 1, "same", 2, 40), "bfloat16"),
+        ((2, 20, 12, 9, 16, (1, 1), (3, 2), 0, 1, 1), "float16"),
         ((1, 70, 5, 7, 34, (1, 1), 1, 0, 1, 2), "int8"),
     ],
 )

@@ -118,7 +118,8 @@ MODELS = {
         {"w": (8, 3, 7, 7), "wide": (8, 3, 32, 32)},
     ),
     "movement": (
-        """(float[N, 8, 4, 6] x) => (float[] a, float[] b, float[] c, float[] d, float[] e, float[] f, float[] g) {
+        """(float[N, 8, 4, 6] x)
+        => (float[] a, float[] b, float[] c, float[] d, float[] e, float[] f, float[] g, float[] h) {
             a = Slice(x, starts, ends, axes, steps)
             b = Pad<mode = "reflect">(x, pads)
             c = Tile(x, times)
@@ -126,6 +127,8 @@ MODELS = {
             e = Softmax<axis = 2>(x)
             f = ReduceMax<axes = [1, 3], keepdims = 0>(x)
             g = Identity(x)
+            best = ArgMin<axis = 2>(x)
+            h = GatherElements<axis = 2>(x, best)
         }""",
         11,
         {"starts": ints(-1, 1), "ends": ints(-99, 99), "axes": ints(1, 3), "steps": ints(-3, 2)}

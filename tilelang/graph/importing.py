@@ -93,6 +93,7 @@ class _Importer:
                 AttributeError,
                 RuntimeError,
                 AssertionError,
+                MemoryError,
             ) as error:
                 shapes = ", ".join(str(list(self.values[name].shape)) for name in node.input if name)
                 where = f"{label(node)} ({node.op_type}, on shapes {shapes or 'none'})"

@@ -84,7 +84,7 @@ def link(name: str, layers: Sequence[Compiled], interface: Mapping[Node, Tensor]
                     replace(param, name=f"weights{number}_{param.name}", role=Role.INPUT, shape=argument.shape)
                 )
                 homes[-1][param.name], constants[params[-1].name] = params[-1].name, argument
-            elif argument in interface:
+            elif argument is not None and argument in interface:
                 homes[-1][param.name] = interface[argument].name
             else:
                 key = homes[-1][param.name] = argument or (number, param.name)

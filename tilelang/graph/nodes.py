@@ -90,7 +90,7 @@ class Node:
     @cached_property
     def number(self) -> Any:
         """The value of a constant whose elements are all equal, and else None."""
-        flat = self["value"].reshape(-1) if self.is_constant else ()
+        flat = self["value"].reshape(-1) if self.is_constant else np.empty(0)
         return flat[0].item() if len(flat) and (len(flat) == 1 or (flat == flat[0]).all()) else None
 
     def having(self, **attributes: Any) -> Node:

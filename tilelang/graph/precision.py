@@ -48,7 +48,7 @@ def storage_types(graph: Graph, narrow: DType) -> dict[Node, DType]:
     types: dict[Node, DType] = {}
     for node in (node for node in graph.order if node.kind not in (Kind.VIEW, Kind.CONSTANT)):
         is_wide = node.kind in (Kind.REDUCE, Kind.CUMSUM) or node.attributes.get("what") in _WIDENING
-        is_wide |= abs(node.attributes.get("fill") or 0) > np.finfo(np.float16).max
+        is_wide |= abs(node.attributes.get("fill") or 0) > float(np.finfo(np.float16).max)
         for source in (source for source in node.inputs if is_float(source.dtype) and node.kind not in _READ_NARROW):
             is_wide |= not _fits(source["value"], narrow) if source.is_constant else types[source.root] is DType.F32
         types[node] = (

@@ -54,9 +54,8 @@ def multiply(a: Any, b: Any, out: Any, transpose_a: bool, transpose_b: bool) -> 
 @T.macro
 def running_sum(x: Any, out: Any) -> None:
     with T.Kernel(1, is_npu=True, threads=1), T.Scope("V"):
-        total = T.alloc_var("float32" if x.buffer.dtype.is_float else "int32")
         for outer, inner in T.grid(x.shape[0], x.shape[2]):
-            total = 0
+            total = T.alloc_var("float32" if x.buffer.dtype.is_float else "int32")
             for step in T.serial(x.shape[1]):
                 total += x[outer, step, inner]
                 out[outer, step, inner] = total

@@ -106,11 +106,11 @@ def _store(total: Any, Y: Any, at: _Place, step: Any, scales: Any, relu: bool) -
         T.fixpipe(total, Y[at.image, first : first + pixels, at.channel : at.channel + plan.block_n], scales, relu)
 
 
-def _reshaped(image: Any, height: int, width: int) -> Any:
-    """Under the height and width that the plan gives it."""
-    if image is None or len(image.shape) != 5 or image.shape[2:4] == (height, width):
+def _reshaped(image: Any, height: int) -> Any:
+    """With as many rows as the plan gives it. Rows that it skips become the ends of those that it reads."""
+    if image is None or len(image.shape) != 5 or image.shape[2] == height:
         return image
-    return T.view(image, (*image.shape[:2], height, width, image.shape[4]))
+    return T.view(image, (*image.shape[:2], height, image.shape[2] * image.shape[3] // height, image.shape[4]))
 
 
 @T.macro
@@ -118,9 +118,9 @@ def convolve(image: Any, W: Any, result: Any, plan: Plan, epilogue: CubeEpilogue
     """`result` is NC1HWC0, or else (N, pixels, padded channels)."""
     conv, f, n = T.meta_var(plan.conv), T.meta_var(plan.conv.filters), T.meta_var(plan.block_n)
     down, across, dtype = T.meta_var(conv.down), T.meta_var(conv.across), T.meta_var(conv.dtype.long_name)
-    X = _reshaped(image, down.size, across.size)
-    Y = _reshaped(result, down.outputs, across.outputs)
-    residual = _reshaped(epilogue.residual, down.outputs, across.outputs)
+    X = _reshaped(image, down.size)
+    Y = _reshaped(result, down.outputs)
+    residual = _reshaped(epilogue.residual, down.outputs)
     chunk_k, step_k = T.meta_var(plan.planes * f.taps * f.c0), T.meta_var(plan.depth * f.c0)
     with T.Kernel(plan.blocks, is_npu=True) as (core, _), T.Scope("C"):
         patch_planes = T.meta_var(f.planes if plan.keeps_input else plan.planes)
@@ -154,7 +154,7 @@ def convolve(image: Any, W: Any, result: Any, plan: Plan, epilogue: CubeEpilogue
                             T.load_nz(at.weights(W, chunk * plan.planes, plan.planes), weights)
                         if not plan.keeps_input:
                             T.load_nz(at.patch(X, chunk * plan.planes, plan.planes), patch)
-                        for step in T.Pipelined(chunk_k // step_k, num_stages=2):
+                        for step in T.Pipelined(chunk_k // step_k, num_stages=plan.stages):
                             T.img2col(
                                 patch,
                                 left,

@@ -31,11 +31,14 @@ class Convolution:
     """As it leaves L0C."""
     adds_residual: bool = False
 
-    def as_one_row(self) -> "Convolution":
-        """A plain 1x1 convolution may take its pixels in any grouping."""
-        if (self.down, self.across) != (Slide(self.down.size), Slide(self.across.size)):
-            return self
-        return replace(self, down=Slide(1), across=Slide(self.down.size * self.across.size))
+    def simplified(self) -> "Convolution":
+        """A plain 1x1 convolution may take its pixels in any grouping, and a strided one need not load every row."""
+        down, across = self.down, self.across
+        if (down, across) == (Slide(down.size), Slide(across.size)):
+            return replace(self, down=Slide(1), across=Slide(down.size * across.size))
+        if down == Slide(down.size, stride=down.stride) and down.size % down.stride == 0:
+            return replace(self, down=Slide(down.outputs))
+        return self
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,8 @@ class Plan:
     """The blocks of input channels in one load of whatever does not stay."""
     depth: int = 1
     """The blocks of K in one multiply."""
+    stages: int = 2
+    """The versions of its operands in L0."""
 
     @property
     def keeps_weights(self) -> bool:
@@ -128,26 +133,37 @@ def _fitted(plan: Plan, chip: Platform) -> Plan | None:
     if max(*plan.patch_shape, plan.band * m) > LONGEST_SIDE:
         return None
     extra = conv.adds_residual * 2  # blocks of depth that its own multiplies take
-    deepest = (min(capacity[Memory.L0A] // m, capacity[Memory.L0B] // n) // BLOCK - extra) // 2
+    l0_depth = min(capacity[Memory.L0A] // m, capacity[Memory.L0B] // n) // BLOCK - extra
     tables = 2 * n * 4 * FRACTAL_ROWS + extra * n * (m * conv.dtype.size + BLOCK)
     kept = list(zip(plan.plane_bytes, (plan.keeps_input, plan.keeps_weights), strict=True))
     staying, moving = (sum(size for size, stays in kept if stays == wanted) for wanted in (True, False))
     room = capacity[Memory.L1] - FRACTAL - tables - staying * conv.filters.planes
     room -= (plan.dataflow == ROW) * plan.plane_bytes[0] * conv.filters.planes
-    if deepest < 1 or room < 2 * moving:
+    if l0_depth < 2 or room < 2 * moving:
         return None
     most = max(min(room // 2, _CHUNK_BYTES), moving)
     planes = next(each for each in divisors(conv.filters.planes) if each * moving <= most)
-    return replace(plan, planes=planes, depth=next(d for d in divisors(planes * conv.filters.taps) if d <= deepest))
+    depths = divisors(planes * conv.filters.taps)
+    steps = ((next(d for d in depths if d * stages <= l0_depth), stages) for stages in (2, 3) if stages <= l0_depth)
+    ways = (replace(plan, planes=planes, depth=depth, stages=stages) for depth, stages in steps)
+    return min(ways, key=lambda way: _cycles_per_block(way, chip))
+
+
+def _cycles_per_block(plan: Plan, chip: Platform) -> float:
+    """For one block of a tile's K. A version of the operands is held from its load to the end of its multiply."""
+    m, n, stride = plan.block_m // FRACTAL_ROWS, plan.block_n // FRACTAL_ROWS, plan.conv.across.stride
+    gather = min((stride if stride in (1, 2, 4, 8) else 8) + (plan.block_h > 1) * FRACTAL_ROWS / plan.block_w, 8)
+    load = plan.depth * FRACTAL * (m * gather / chip.rate("l1_to_l0") + n / chip.rate("l1_to_l0", None, Memory.L0B)) + 8
+    multiply = plan.depth * m * n / chip.rate("mmad", plan.conv.dtype) + (_BARRIER if m * n < 10 else 8)
+    latency = (
+        chip.value("cost.l1_to_l0.latency") + chip.value("cost.mmad.latency") + 2 * chip.value("core.flag_latency")
+    )
+    return max(multiply, load, _STEP_ISSUE, (load + multiply + latency) / plan.stages) / plan.depth
 
 
 def cycles(plan: Plan, chip: Platform) -> float:
     conv, f, m, n = plan.conv, plan.conv.filters, plan.block_m // FRACTAL_ROWS, plan.block_n // FRACTAL_ROWS
-    stride = conv.across.stride
-    gather = min((stride if stride in (1, 2, 4, 8) else 8) + (plan.block_h > 1) * FRACTAL_ROWS / plan.block_w, 8)
-    to_l0 = FRACTAL * (m * gather / chip.rate("l1_to_l0") + n / chip.rate("l1_to_l0", None, Memory.L0B))
-    multiply = plan.depth * m * n / chip.rate("mmad", conv.dtype) + (_BARRIER if m * n < 10 else 8)
-    work = f.planes * f.taps / plan.depth * max(multiply, plan.depth * to_l0 + 8, _STEP_ISSUE) + _TILE_ISSUE
+    work = f.planes * f.taps * _cycles_per_block(plan, chip) + _TILE_ISSUE
     work += conv.adds_residual * n * max(m * n, _STEP_ISSUE)
     written = plan.block_m * plan.block_n * conv.out_dtype.size
     store = written / chip.rate("l0c_to_gm", conv.out_dtype) + _TILE_ISSUE

@@ -16,6 +16,7 @@ from tilelang.ops.activations import ACTIVATIONS
 from tilelang.ops.conv_kernel import CubeEpilogue, convolve, identity_table
 from tilelang.ops.conv_plan import DATAFLOWS, Convolution, Plan, plans
 from tilelang.ops.factory import (
+    FLOATS,
     Overrides,
     Target,
     choice,
@@ -31,7 +32,6 @@ from tilelang.ops.relayout import block_image, repack_weights, unblock_image
 from tilelang.ops.windows import slides
 from tilelang.runtime.kernel import JITKernel
 
-_FLOATS = (DType.F16, DType.BF16, DType.F32)
 _ACTIVATIONS = {**ACTIVATIONS, "relu6": lambda x: T.min(T.max(x, 0), 6)}
 _PLANS_TO_TRY = 6  # in each dataflow
 
@@ -60,13 +60,13 @@ class _Epilogue:
 
 
 def _epilogue(given: Mapping[str, Any]) -> _Epilogue:
-    dtype = element_type("dtype", given["dtype"], (*_FLOATS, DType.I8))
+    dtype = element_type("dtype", given["dtype"], (*FLOATS, DType.I8))
     flags = {name: switch(name, given[name]) for name in ("bias", "scale", "batch_norm", "residual", "packed_weights")}
     activation = given["activation"] and choice("activation", given["activation"], _ACTIVATIONS)
     if switch("relu", given["relu"]) and activation not in (None, "relu"):
         raise ArgumentError(f"relu=True and activation={activation!r} contradict each other")
     activation = "relu" if given["relu"] else activation or None
-    results: tuple[DType, ...] = (dtype, *(each for each in _FLOATS if each is not dtype))
+    results: tuple[DType, ...] = (dtype, *(each for each in FLOATS if each is not dtype))
     if dtype is DType.I8:
         results = (DType.F16, DType.I8) if flags["scale"] else (DType.I32,)
         if not flags["scale"] and (
@@ -109,7 +109,7 @@ def _ranked(chip: Platform, conv: Convolution, given: Mapping[str, Any]) -> list
     block_n, columns = optional_number("block_n", given["block_n"], 1, conv.filters.unit), conv.filters.columns
     if block_n and columns % block_n:
         raise ArgumentError(f"block_n is {block_n}; it must divide the {columns} output channels, padding included")
-    conv = conv.as_one_row()
+    conv = conv.simplified()
     if min(block_h or 1, conv.down.outputs) > 1 and (block_w or conv.across.outputs) < conv.across.outputs:
         raise ArgumentError("a tile is whole rows of the output or part of one, so block_h or block_w must give way")
     found = plans(conv, chip, flow, block_h, block_w, block_n)

@@ -9,13 +9,12 @@ from isa_spec.formula import ceil_div
 from isa_spec.machine import BLOCK, Memory
 from isa_spec.platform import Platform
 from tilelang.errors import ArgumentError
-from tilelang.ops.factory import Operator, Target, element_type, switch, whole_number
+from tilelang.ops.factory import FLOATS, Operator, Target, element_type, switch, whole_number
 from tilelang.ops.layouts import NC1HWC0, image_shape, layout_named
 from tilelang.ops.relayout import block_image, unblock_image, unravel
 from tilelang.ops.windows import Slide, slides
 from tilelang.runtime.kernel import JITKernel
 
-_FLOATS = (DType.F16, DType.BF16, DType.F32)
 _LEAST_PIXELS = 512  # in a tile's patch: below this, starting one more core costs more than it saves
 
 
@@ -193,7 +192,7 @@ def max_pool2d(
     """`torch.nn.functional.max_pool2d`. The kernel takes `x`."""
     both = slides(height, width, kernel_size, kernel_size if stride is None else stride, padding, dilation)
     down, across = (_Axis.of(slide, switch("ceil_mode", ceil_mode), False) for slide in both)
-    pooling = _Pooling(down, across, False, element_type("dtype", dtype, (*_FLOATS, DType.I8)))
+    pooling = _Pooling(down, across, False, element_type("dtype", dtype, (*FLOATS, DType.I8)))
     return _kernel(target, "max_pool2d", batch, channels, pooling, layout, out_layout)
 
 
@@ -218,5 +217,5 @@ def avg_pool2d(
     both = slides(height, width, kernel_size, kernel_size if stride is None else stride, padding, 1)
     modes = switch("ceil_mode", ceil_mode), switch("count_include_pad", count_include_pad)
     down, across = (_Axis.of(slide, *modes) for slide in both)
-    pooling = _Pooling(down, across, True, element_type("dtype", dtype, _FLOATS))
+    pooling = _Pooling(down, across, True, element_type("dtype", dtype, FLOATS))
     return _kernel(target, "avg_pool2d", batch, channels, pooling, layout, out_layout)

@@ -92,7 +92,7 @@ def _tiles(chip: Platform, M: Any, N: Any, block_M: Any, block_N: Any, **_: Any)
         rounds = ceil_div(ceil_div(rows, m) * ceil_div(columns, n), chip.cube_cores)
         return rounds * (max(m * n / FRACTAL_ROWS**2, (m * _SPAN + n * BLOCK * 1.25) / BLOCK / 2) * 16 + _TILE_CYCLES)
 
-    found = sorted((tile for tile in itertools.product(*sides) if fits(*tile)), key=cycles)
+    found = sorted((tile for tile in itertools.product(sides[0], sides[1]) if fits(*tile)), key=cycles)
     if not found:
         raise ArgumentError(f"no such tile fits the memories of {chip.name}")
     return found

@@ -183,6 +183,8 @@ class Call:
         left = self.expanded(left, (*batch, m, k))
         right = viewed(right, (k, n)) if right.size == k * n else self.expanded(right, (*batch, k, n))
         (left, transpose_a), (right, transpose_b) = self._stored(left), self._stored(right)
+        if right.is_constant and k & -k >= n & -n:  # weights are stored whichever way aligns their rows better
+            right, transpose_b = constant(right["value"].swapaxes(-1, -2), right.name), True
         product = self.node(
             Kind.MATMUL, [left, right], (*batch, m, n), transpose_a=transpose_a, transpose_b=transpose_b
         )

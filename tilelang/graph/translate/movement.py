@@ -2,9 +2,11 @@
 
 import itertools
 import math
+from typing import Any
 
 import numpy as np
 
+import tilelang.language as T
 from tilelang.graph.nodes import Kind, Node, constant, viewed
 from tilelang.graph.translate.call import TRANSLATIONS, Call, Unsupported, translates
 
@@ -103,9 +105,27 @@ def _gathered(call: Call, x: Node, axis: int, indices: Node) -> Node:
 TRANSLATIONS["Gather"] = lambda call: _gathered(call, call.x, call.axis(call.get("axis", 0)), call.input(1))
 
 
-@translates("GatherElements", "GatherND")
-def _by_table(call: Call) -> Node:
-    """For any operator whose other inputs are constants: it is tried on the elements' own numbers."""
+@translates("GatherElements")
+def _gather_elements(call: Call) -> Node:
+    x, indices, axis = call.x, call.input(1), call.axis(call.get("axis", 0))
+    rows, step = x.shape[axis], math.prod(x.shape[axis + 1 :])
+    corners = np.ravel_multi_index([each * (n != axis) for n, each in enumerate(np.indices(indices.shape))], x.shape)
+
+    def place(index: Any, corner: Any) -> Any:
+        """An index outside its axis must stay outside the flat tensor."""
+        inside = corner + T.if_then_else(index < 0, index + rows, index) * step
+        return T.if_then_else(T.And(index >= -rows, index < rows), inside, x.size)
+
+    if indices.is_constant:
+        places = constant(np.arange(rows)[indices["value"]] * step + corners)
+    else:
+        places = call.map("index", place, indices, corners)
+    return _gathered(call, viewed(x, [x.size]), 0, places)
+
+
+@translates("GatherND")
+def _gather_nd(call: Call) -> Node:
+    """Its indices are constants, so it is tried on the elements' own numbers."""
     (places,) = call.evaluate(np.arange(call.x.size).reshape(call.x.shape))
     return _gathered(call, viewed(call.x, [call.x.size]), 0, constant(places, call.name))
 
