@@ -323,7 +323,7 @@ def _single_bursts(b: Builder, stmt: Instr) -> None:
     in_ub = (length + BLOCK - 1) // BLOCK * BLOCK
     src_step = length + o["src_gap"] if name == "copy_gm_ub" else in_ub + o["src_gap"] * BLOCK
     dst_step = length + o["dst_gap"] if name == "copy_ub_gm" else in_ub + o["dst_gap"] * BLOCK
-    with b.loop(o["bursts"], "row") as row:
+    with b.when(b.compare("gt", length, 0)), b.loop(o["bursts"], "row") as row:  # an empty one may start anywhere
         dst, src = _moved(o["dst"], row * dst_step), _moved(o["src"], row * src_step)
         if name == "copy_ub_ub":
             _copy(b, dst, src, DType.U16, length // 2)
