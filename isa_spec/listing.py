@@ -1,6 +1,6 @@
 """A listing: everything that a run needs, as data. `isa_spec.assembler` reads and writes its text."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TypeAlias
@@ -107,6 +107,16 @@ def evaluate(extent: Extent, sizes: Mapping[str, int]) -> int:
     return {"+": a + b, "-": a - b, "*": a * b, "min": min(a, b), "max": max(a, b)}[extent.op]
 
 
+def are_apart(axes: Iterable[tuple[int, int]]) -> bool:
+    """Whether axes, each a stride and an extent, nest so that no two indices give one element."""
+    reach = 0
+    for stride, extent in sorted(axis for axis in axes if axis[1] > 1):
+        if stride <= reach:
+            return False
+        reach += stride * (extent - 1)
+    return True
+
+
 class Role(StrEnum):
     INPUT = "input"
     """The caller supplies it. The kernel may still write it."""
@@ -122,6 +132,9 @@ class Tensor(Line):
     role: Role
     dtype: DType
     shape: tuple[Extent, ...]
+    view_shape: tuple[Extent, ...] = ()
+    """With `view_strides`, the elements that a caller sees, where they lie in the tensor with gaps."""
+    view_strides: tuple[Extent, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ DIRECTIVES = {
     ".kernel": "NAME",
     ".platform": "NAME",
     ".symbol": "NAME, ...",
-    ".tensor": "NAME ROLE DTYPE[SIZE, ...]",
+    ".tensor": "NAME ROLE DTYPE[SIZE, ...] [view [SIZE, ...] strides [SIZE, ...]]",
     ".scalar": "NAME DTYPE",
     ".returns": "NAME, ...",
     ".loose_shapes": "",
@@ -289,10 +289,13 @@ class _Assembly:
         self._symbols += names
         self._declared.update(names)
 
-    def _tensor(self, name: str, role: str, dtype: str, shape: tuple[Extent, ...]) -> None:
-        self._params.append(
-            Tensor(name, _one_of("role", role, Role), _one_of("dtype", dtype, DType), shape, origin=self._here)
-        )
+    def _tensor(self, name: str, role: str, dtype: str, shape: tuple[Extent, ...], *view: Any) -> None:
+        if view[0] and (view[0].lower(), view[2].lower(), len(view[1])) != ("view", "strides", len(view[3])):
+            raise ListingError(
+                "a tensor's view is written `view [SIZE, ...] strides [SIZE, ...]`, with as many of each"
+            )
+        kind = _one_of("role", role, Role), _one_of("dtype", dtype, DType)
+        self._params.append(Tensor(name, *kind, shape, view[1] or (), view[3] or (), origin=self._here))
         self._declared.add(name)
 
     def _scalar(self, name: str, dtype: str) -> None:

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from isa_spec.dtypes import DType
 from isa_spec.listing import (
     FORMAT_VERSION,
     Address,
@@ -99,7 +98,7 @@ def _word(text: str) -> str:
     return text if re.fullmatch(r"[\w.-]+", text) else quote(text)
 
 
-def _typed(dtype: DType, shape: Iterable[Extent]) -> str:
+def _typed(dtype: str, shape: Iterable[Extent]) -> str:
     return f"{dtype}[{', '.join(map(format_extent, shape))}]"
 
 
@@ -131,7 +130,10 @@ def _signature(listing: Listing) -> Iterator[str]:
         yield f".symbol {', '.join(map(spell_name, listing.symbols))}"
     for param in listing.params:
         if isinstance(param, Tensor):
-            yield f".tensor {spell_name(param.name)} {param.role} {_typed(param.dtype, param.shape)}"
+            view = f" {_typed('view ', param.view_shape)} {_typed('strides ', param.view_strides)}" * bool(
+                param.view_shape
+            )
+            yield f".tensor {spell_name(param.name)} {param.role} {_typed(param.dtype, param.shape)}{view}"
         else:
             yield f".scalar {spell_name(param.name)} {param.dtype}"
     if listing.returns:

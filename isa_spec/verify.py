@@ -106,7 +106,7 @@ def _verify_signature(listing: Listing) -> None:
     sizes = _sizes(listing)
     for tensor in tensors:
         with _blaming(tensor):
-            for extent in tensor.shape:
+            for extent in (*tensor.shape, *tensor.view_shape, *tensor.view_strides):
                 _verify_extent(extent, sizes)
                 if isinstance(extent, int) and extent < 0:
                     raise ListingError(f"{tensor.name} has a negative dimension, {extent}")

@@ -15,7 +15,7 @@ from backend_sim.checks.combs import Comb, RegionInfo
 from backend_sim.checks.races import RESERVED_WORDS
 from backend_sim.checks.reports import ROOM
 from backend_sim.checks.rivals import RIVAL_SIZE
-from backend_sim.checks.shadow import LAST_ORIGIN
+from backend_sim.checks.shadow import LAST_ORIGIN, MIXED
 from backend_sim.checks.surplus import WINDOW_SIZE
 from backend_sim.decode.executable import Executable
 from backend_sim.decode.sites import Body, Numbering, Region
@@ -25,7 +25,7 @@ from backend_sim.engine.state import Checks
 from backend_sim.grid import Grid, HostCore, Plan, aligned_bytes, pool
 from backend_sim.native import zeros
 from isa_spec.formula import ceil_div, round_up
-from isa_spec.listing import Role
+from isa_spec.listing import Role, evaluate
 from isa_spec.machine import BLOCK, Core, Memory
 from isa_spec.undefined import HARMFUL
 
@@ -93,6 +93,18 @@ class Tracker:
             if self.numbering.params[name].role is not Role.INPUT:
                 start, size = self.places[region.number], self.arguments.tensors[name].size
                 self.summary[start // BLOCK : ceil_div(start + size, BLOCK)] = origin_of(region) | HARMFUL
+                if size and self.numbering.params[name].view_shape:
+                    self._mark_only_elements(region, start, size)
+
+    def _mark_only_elements(self, region: Region, start: int, size: int) -> None:
+        """The gaps between a tensor's rows are no part of it."""
+        param, scalars = self.numbering.params[region.name], self.arguments.scalars
+        shape, strides = ([evaluate(n, scalars) for n in each] for each in (param.view_shape, param.view_strides))
+        self.summary[start // BLOCK : ceil_div(start + size, BLOCK)] = MIXED
+        tags, width = self.tags[start : round_up(start + size, BLOCK)], param.dtype.size
+        tags[:] = 0
+        elements = np.ndarray((*shape, width), np.uint8, tags, strides=(*(n * width for n in strides), 1))
+        elements[...] = origin_of(region) | HARMFUL
 
     def _describe(self, region: Region) -> list[int]:
         info = [0] * RegionInfo.SIZE

@@ -5,8 +5,8 @@ from compiler.emit.expressions import ScalarCode
 from compiler.emit.simd import with_callees
 from compiler.emit.stream import write_stream
 from compiler.errors import CompileError
-from compiler.ir.arithmetic import as_index
-from compiler.ir.build import Names
+from compiler.ir.arithmetic import as_index, minimum, product
+from compiler.ir.build import ONE, Names
 from compiler.ir.nodes import Buffer, Call, Const, Expr, Kernel, Launch, Scope, Var
 from compiler.ir.traverse import buffers_in
 from compiler.options import Context
@@ -50,6 +50,11 @@ def _parameter(param: Buffer | Var, role: Role) -> listing.Tensor | listing.Scal
     if isinstance(param, Var):
         return listing.Scalar(param.name, param.dtype)
     shape = tuple(_extent(extent, param.loc) for extent in param.shape)
+    if param.strides:
+        last = sum(((extent - 1) * stride for extent, stride in zip(param.shape, param.strides, strict=True)), ONE)
+        span = _extent(last * minimum(product(param.shape), 1), param.loc)  # 0 if there are no elements
+        strides = tuple(_extent(stride, param.loc) for stride in param.strides)
+        return listing.Tensor(param.name, role, param.dtype, (span,), shape, strides)
     return listing.Tensor(param.name, role, param.dtype, (param.versions, *shape) if param.versions > 1 else shape)
 
 

@@ -44,13 +44,22 @@ from compiler.ir.nodes import (
     Var,
     View,
 )
-from compiler.ir.traverse import assigned_in, buffers_in, element_accesses, find, rewrite, statements, substitute
+from compiler.ir.traverse import (
+    assigned_in,
+    buffers_in,
+    element_accesses,
+    find,
+    rewrite,
+    statements,
+    substitute,
+)
 from compiler.operations.copy import COPY
 from compiler.operations.matrix import GEMM
 from compiler.operations.record import with_arguments
 from compiler.operations.reduce import REDUCE
 from compiler.options import Context
 from compiler.passes.simplify import simplify_block
+from compiler.passes.vector_tiles.distribute import distributed
 from compiler.passes.vector_tiles.flow import flow_of
 from compiler.passes.vector_tiles.nest import nests_of
 from compiler.passes.vector_tiles.space import Irregular, reduction_loop
@@ -63,9 +72,9 @@ def run(kernel: Kernel, context: Context) -> Kernel:
     if all(isinstance(stmt, Launch) for stmt in kernel.body):
         return kernel
     ranges = kernel_ranges(kernel)
-    body = tuple(_as_loops(kernel.body, ranges, context.names))
     if not context.enabled("fuse"):
-        return replace(kernel, body=body)
+        return replace(kernel, body=tuple(_as_loops(kernel.body, ranges, context.names)))
+    body = tuple(_as_loops(tuple(_distributed(kernel.body, ranges, context)), ranges, context.names))
     graph: nx.DiGraph = nx.DiGraph(Dependences(body, ranges).graph)
     nx.set_node_attributes(graph, dict(enumerate(body)), "stmt")
     _contract_all(graph, lambda: sorted(graph.edges), _join)
@@ -77,6 +86,14 @@ def run(kernel: Kernel, context: Context) -> Kernel:
         if isinstance(stmt, Parallel):
             fused[position] = forward_stores(stmt, private_buffers(stmt, fused, kernel), context.names)
     return replace(kernel, body=tuple(fused))
+
+
+def _distributed(block: Block, ranges: Ranges, context: Context) -> Iterator[Stmt]:
+    for stmt in block:
+        pieces = distributed(stmt, ranges, context.names)
+        if pieces != (stmt,):
+            context.explain("fuse", "take this nest as flat loops and reductions", stmt.loc)
+        yield from pieces
 
 
 def private_buffers(stmt: Stmt, body: Sequence[Stmt], kernel: Kernel) -> set[Buffer]:

@@ -55,7 +55,7 @@ class Places:
 
     def _own(self, buffer: Buffer) -> Declared:
         shape, storage = buffer.shape, buffer.storage
-        if buffer.strides:
+        if storage.strides or buffer.strides:
             raise unsayable(f"the strides of {buffer.name}", buffer.loc)
         if buffer.pitch:
             shape = (*shape[:-1], expr(buffer.pitch))
@@ -129,7 +129,7 @@ class Places:
 
     def _has_own_shape(self, buffer: Buffer) -> bool:
         """Whether it is row-major, with a first axis that steps from one version to the next."""
-        if buffer.strides:
+        if storage.strides or buffer.strides:
             return False
         if buffer.storage.versions == 1 or buffer.memory is Memory.GM:
             return True

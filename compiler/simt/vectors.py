@@ -122,7 +122,7 @@ class _Widening:
         buffer, size = access.buffer, access.buffer.dtype.size
         *leading, start = (fold(substitute(index, {self.loop.var: self.loop.start}), {}) for index in access.indices)
         count = math.gcd(max(self.loop.vector_bytes // size, 1), self.trips, factor_of(start))
-        if buffer.dtype is DType.BOOL or len(access.indices) != len(buffer.shape):
+        if buffer.dtype is DType.BOOL or buffer.strides or len(access.indices) != len(buffer.shape):
             count = 1
         if (length := constant(buffer.shape[-1])) is not None:
             count = math.gcd(count, length)

@@ -12,6 +12,7 @@ from isa_spec.errors import unknown
 from isa_spec.listing import Tensor
 from tilelang.cli import options, tensor_files, writing
 from tilelang.errors import ArgumentError
+from tilelang.runtime import views
 from tilelang.runtime.signature import Binding, Signature, describe, size_names, solve_for_count
 from tilelang.runtime.tensors import format_shape, storage_dtype, storage_shape
 
@@ -48,7 +49,11 @@ def read_arguments(
     if missing := [name for name in (*signature.listing.symbols, *signature.scalars) if name not in known]:
         raise ArgumentError(f"{signature} needs {' '.join(f'-D {name}=...' for name in missing)}")
     for name, file in files.items():
-        _require_size(signature, signature.inputs[name], file, given[name].shape, known)
+        if not signature.inputs[name].view_shape:
+            _require_size(signature, signature.inputs[name], file, given[name].shape, known)
+    for name, tensor in signature.inputs.items():
+        if name in given and tensor.view_shape and given[name].shape == (layout := views.declared(tensor, known))[0]:
+            given[name] = views.copy_of(given[name], layout)  # a file holds no gaps
     return given
 
 

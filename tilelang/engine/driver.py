@@ -12,7 +12,7 @@ import numpy as np
 
 from backend_sim import KernelFault, Simulator
 from compiler.errors import CompileError
-from compiler.ir.nodes import Buffer, Kernel
+from compiler.ir.nodes import Buffer, Kernel, Launch, Op, Parallel
 from compiler.ir.text import format_kernel
 from compiler.ir.traverse import buffers_in, map_launches, update_buffers
 from compiler.options import Change, Options
@@ -95,11 +95,13 @@ class Source:
         return replace(self, options=replace(self.options, opt_level=2, only=frozenset((change.topic, *change.needs))))
 
     def for_memories(self, memories: Mapping[str, np.ndarray]) -> "Source":
-        """What to run on these arguments: this source, unless level 2 would take overlapping ones to be apart.
+        """What to run on these arguments: this source, unless level 2 or fusion takes overlapping ones to be apart.
 
         A tensor that is passed twice becomes one in the IR. With any other overlap the author's order stands.
         """
-        if self.options.opt_level < 2:
+        fuses = len(self.kernel.body) > 1 or not all(isinstance(s, Launch | Parallel | Op) for s in self.kernel.body)
+        fuses &= not all(isinstance(stmt, Launch) for stmt in self.kernel.body)
+        if self.options.opt_level < (1 if fuses else 2):
             return self
         used = {buffer.storage.name: buffer.storage for buffer in buffers_in(self.kernel.body)}
         pairs = combinations((used[name] for name in memories if name in used), 2)
@@ -115,7 +117,8 @@ class Source:
         for a, b in overlapping:
             places = [(memories[each.name].ctypes.data, memories[each.name].nbytes) for each in (a, b)]
             if places[0] != places[1] or replace(b, name=a.name, loc=a.loc) != a:
-                return replace(self, options=replace(self.options, opt_level=1, choices=()))
+                unfused = self.options.disabled | {"fuse"} if fuses else self.options.disabled
+                return replace(self, options=replace(self.options, opt_level=1, disabled=unfused, choices=()))
             same.setdefault(b, same.get(a, a))
         body = update_buffers(self.kernel.body, lambda buffer: same.get(buffer, buffer))
         return replace(self, kernel=replace(self.kernel, body=body), options=replace(self.options, choices=()))

@@ -85,7 +85,7 @@ from tilelang.language.sync import (
     wait_cross_flag,
     wait_flag,
 )
-from tilelang.language.tensors import TensorType
+from tilelang.language.tensors import StridedTensorType, TensorType
 from tilelang.language.threads import *  # noqa: F403
 from tilelang.language.tile.conversion import set_deq_scale
 from tilelang.language.unsupported import missing
@@ -106,10 +106,12 @@ __all__ = [
     "unroll", "use_swizzle", "vectorized", "view", "wait_cross_flag", "wait_flag",
     "alloc_BT", "alloc_FP", "alloc_sparse_index", "fixpipe", "img2col", "load_nz", "mma_sparse",
     "SimdVF", "simd",
+    "StridedTensor",
 ]  # fmt: skip
 __all__ += threads.__all__
 
 Tensor = Buffer = SharedBuffer = FragmentBuffer = TensorType
+StridedTensor = StridedTensorType
 Select = if_then_else
 Serial = serial
 dynamic = symbolic

@@ -134,6 +134,10 @@ def reinterpretcast(dst: Tensor, src: Tensor, casttype: str) -> None:
 def view(src: Tensor, shape: Any = None, dtype: Any = None) -> Tensor:
     """The bytes of `src` under another shape or dtype."""
     builder, source = current(), whole_buffer(src, "src")
+    if source.strides:
+        raise CompileError(
+            f"{source.name} has gaps between its rows, so it cannot be seen under another shape or dtype"
+        )
     extents = source.shape if shape is None else as_shape(shape)
     target = source.dtype if dtype is None else as_dtype(dtype)
     if differ(product(extents) * target.bits, product(source.shape) * source.dtype.bits):

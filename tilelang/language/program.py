@@ -21,7 +21,7 @@ from tilelang.language.evaluator import Evaluator
 from tilelang.language.expressions import evaluate
 from tilelang.language.scalars import Scalar, ScalarType, as_dtype, describe
 from tilelang.language.source import Source, read_source
-from tilelang.language.tensors import Tensor, TensorType, as_shape
+from tilelang.language.tensors import StridedTensorType, Tensor, TensorType, as_shape, as_strides
 
 _DROPPED = "a call made here has no effect: a plain Python function must return its instruction, or be a T.macro"
 
@@ -69,7 +69,8 @@ def _read_kernel(source: Source, builder: Builder) -> Kernel:
     params = [param for param in declared.values() if param is not None]
     for param in params:
         builder.names.fresh(param.name)
-    in_shapes = find((extent for param in params if isinstance(param, Buffer) for extent in param.shape), Var)
+    tensors = (param for param in params if isinstance(param, Buffer))
+    in_shapes = find((size for tensor in tensors for size in (*tensor.shape, *(tensor.strides or ()))), Var)
     symbols = {symbol: builder.variable(symbol.name, symbol.dtype) for symbol in in_shapes if symbol not in params}
     builder.variables.update(symbols, (param for param in params if isinstance(param, Var)))
 
@@ -95,7 +96,8 @@ def _read_kernel(source: Source, builder: Builder) -> Kernel:
 
 def _completed(renamed: Mapping[Var, Var], addresses: Mapping[str, int], buffer: Buffer) -> Buffer:
     address = None if buffer.alias_of else addresses.get(buffer.name)
-    return replace(buffer, shape=substitute(buffer.shape, renamed), address=address, pinned=address is not None)
+    shape, strides = substitute(buffer.shape, renamed), buffer.strides and substitute(buffer.strides, renamed)
+    return replace(buffer, shape=shape, strides=strides, address=address, pinned=address is not None)
 
 
 def _parameters(source: Source, builder: Builder) -> dict[str, Buffer | Var | None]:
@@ -122,9 +124,10 @@ def _annotation(source: Source, argument: ast.arg, scalars: dict[str, Scalar]) -
 
 
 def _parameter(name: str, annotation: Any) -> Buffer | Var:
-    if isinstance(annotation, TensorType):
+    if isinstance(annotation, TensorType | StridedTensorType):
         dtype, shape = as_dtype(annotation.dtype), as_shape(annotation.shape)
-        return Buffer(name, dtype, shape, Memory.GM, handoff="workspace" in name, loc=current().loc)
+        strides = as_strides(annotation.strides, shape, dtype) if isinstance(annotation, StridedTensorType) else None
+        return Buffer(name, dtype, shape, Memory.GM, strides=strides, handoff="workspace" in name, loc=current().loc)
     if isinstance(annotation, ScalarType) or annotation in (int, float, bool):
         return Var(name, as_dtype(annotation))
     raise CompileTypeError(f"{name} must be a T.Tensor(shape, dtype) or a scalar type, not {describe(annotation)}")

@@ -10,6 +10,8 @@ from compiler.errors import CompileError
 from compiler.ir import build
 from compiler.ir.arithmetic import product
 from compiler.ir.nodes import Buffer, Const, Expr, Load, View
+from isa_spec.dtypes import DType
+from isa_spec.listing import are_apart
 from tilelang.language.errors import CompileIndexError, CompileTypeError
 from tilelang.language.scalars import Scalar, ScalarType, StaticInt, describe, from_index, index, size
 
@@ -24,6 +26,39 @@ class TensorType:
     def __class_getitem__(cls, key: Any) -> TensorType:
         names_dtype = isinstance(key, tuple) and len(key) == 2 and not isinstance(key[1], int | Scalar)
         return cls(*key) if names_dtype else cls(key)
+
+
+@dataclass(frozen=True)
+class StridedTensorType:
+    """`T.StridedTensor(shape, strides, dtype)`: a parameter whose rows have a pitch. Strides count elements."""
+
+    shape: Any
+    strides: Any
+    dtype: Any = "float32"
+
+    def __class_getitem__(cls, key: Any) -> StridedTensorType:
+        return cls(*key)
+
+
+def as_strides(strides: Any, shape: tuple[Expr, ...], dtype: DType) -> tuple[Expr, ...] | None:
+    """None if they are those of row-major order."""
+    steps = tuple(size(step, "a stride") for step in (strides if isinstance(strides, Sequence) else [strides]))
+    described = f"the shape {show_shape(shape)} with strides {show_shape(steps)}"
+    if len(steps) != len(shape):
+        raise CompileError(f"{described} needs one stride for each axis")
+    dense = [product(shape[axis + 1 :]) for axis in range(len(shape))]
+    steps = tuple(own if extent == build.ONE else step for step, own, extent in zip(steps, dense, shape, strict=True))
+    if list(steps) == dense:
+        return None
+    if steps[-1] != build.ONE:
+        hint = "declare the tensor as it lies in memory, and swap or scale its indices in the kernel"
+        raise CompileError(f"{described} has gaps within its rows; the last stride must be 1", hint=hint)
+    if dtype is DType.I4:
+        raise CompileError("int4 tensors cannot have strides")
+    known = [(build.constant(step), build.constant(extent)) for step, extent in zip(steps, shape, strict=True)]
+    if not are_apart([(step, extent) for step, extent in known if step is not None and extent is not None]):
+        raise CompileError(f"{described} has rows that overlap or run backwards")
+    return steps
 
 
 def as_shape(shape: Any) -> tuple[Expr, ...]:

@@ -14,7 +14,7 @@ from isa_spec.dtypes import DType
 from isa_spec.errors import unknown
 from tilelang.engine.settings import Checks
 from tilelang.errors import ArgumentError
-from tilelang.runtime import supply
+from tilelang.runtime import supply, views
 from tilelang.runtime.kernel import JITKernel
 from tilelang.runtime.signature import Binding
 from tilelang.runtime.stores import stores_by_tensor
@@ -163,5 +163,7 @@ class Judge:
 
 def bind_copies(kernel: JITKernel, arguments: Mapping[str, Any]) -> Binding:
     """A call that leaves `arguments` as they are."""
-    copies = {name: value.copy() if isinstance(value, np.ndarray) else value for name, value in arguments.items()}
+    copies = {
+        name: views.copy_of(value) if isinstance(value, np.ndarray) else value for name, value in arguments.items()
+    }
     return kernel.prepare((), copies)[0]

@@ -16,7 +16,7 @@ from tilelang import clock, npu, supervisor
 from tilelang.engine.explanation import Explanation
 from tilelang.engine.settings import Checks, checks_named
 from tilelang.errors import ArgumentError
-from tilelang.runtime import limits, tensors
+from tilelang.runtime import limits, tensors, views
 from tilelang.runtime.findings import enforce
 from tilelang.runtime.options import checked_run_options
 from tilelang.runtime.params import KernelParam
@@ -139,7 +139,9 @@ class JITKernel:
                     npu.adopt(allocated[tensor.name], torch_inputs)
                 else:
                     allocated[tensor.name] = binding.memories[tensor.name] = tensors.zeros(tensor.dtype, shape)
-        return binding, [allocated[name] for name in self.listing.returns]
+        return binding, [
+            views.seen(signature.tensors[name], allocated[name], binding.scalars) for name in self.listing.returns
+        ]
 
     def _twin_for_overlap(self, binding: Binding) -> JITKernel | None:
         """Level 2 takes tensors to be apart, so a call in which they are not needs a listing that knows it."""

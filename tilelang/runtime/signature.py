@@ -14,7 +14,7 @@ from isa_spec.errors import unknown
 from isa_spec.listing import Extent, Listing, Location, Role, Scalar, Size, Tensor, evaluate
 from isa_spec.printer import format_extent
 from tilelang.errors import ArgumentError
-from tilelang.runtime import tensors
+from tilelang.runtime import tensors, views
 from tilelang.runtime.tensors import format_shape
 
 
@@ -81,14 +81,18 @@ class Signature:
         for name, memory in binding.memories.items():
             tensor = self.tensors[name]
             declared = self.shape_of(tensor, binding.scalars)
-            if memory.shape != tensors.storage_shape(tensor.dtype, declared):
+            if tensor.view_shape:
+                views.require_layout(tensor, given[name], binding.scalars)
+            elif memory.shape != tensors.storage_shape(tensor.dtype, declared):
                 self._bind_misshapen(tensor, declared, given[name], binding)
         return binding
 
     def bind_sizes(self, given: Mapping[str, Any], binding: Binding) -> None:
         """The part of `bind` that leaves sizes open if nothing given fixes them."""
         for name, value in given.items():
-            if tensor := self.inputs.get(name):
+            if (tensor := self.inputs.get(name)) and tensor.view_shape:
+                binding.memories[name] = views.as_memory(tensor, value)
+            elif tensor:
                 binding.memories[name] = tensors.as_memory(name, tensor.dtype, value)
             elif scalar := self.scalars.get(name):
                 binding.scalars[name] = _scalar_value(name, scalar.dtype, value)
@@ -98,7 +102,10 @@ class Signature:
         if self.listing.symbols:
             present = [(tensor, binding.memories[name]) for name, tensor in self.inputs.items() if name in given]
             for tensor, memory in sorted(present, key=lambda pair: pair[1].ndim != len(pair[0].shape)):
-                self._bind_symbols(tensor, tensors.logical_shape(tensor.dtype, memory.shape), binding.scalars)
+                if tensor.view_shape:
+                    views.bind_symbols(tensor, given[tensor.name], binding.scalars)
+                else:
+                    self._bind_symbols(tensor, tensors.logical_shape(tensor.dtype, memory.shape), binding.scalars)
 
     def require_sizes(self, binding: Binding) -> None:
         if len(binding.scalars) < len(self.scalars) + len(self.listing.symbols):
@@ -149,7 +156,7 @@ class Signature:
 
 def describe(param: Tensor | Scalar) -> str:
     """A parameter's type, such as `float16[M, 128]`."""
-    shape = f"[{', '.join(map(format_extent, param.shape))}]" if isinstance(param, Tensor) else ""
+    shape = f"[{', '.join(map(format_extent, param.view_shape or param.shape))}]" if isinstance(param, Tensor) else ""
     return param.dtype.long_name + shape
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tilelang import npu
-from tilelang.runtime import limits, tensors
+from tilelang.runtime import limits, tensors, views
 from tilelang.runtime.kernel import JITKernel
 from tilelang.runtime.signature import Binding
 from tilelang.utils.tensor import TensorSupplyType, supply
@@ -24,10 +24,8 @@ def completed(
     limits.require_room_on_chip(needed, kernel.platform)
     limits.require_room_on_host(needed)
     lacking = (tensor for name, tensor in signature.inputs.items() if name not in given)
-    return {
-        **given,
-        **{each.name: supply(each.name, each.dtype, signature.shape_of(each, sizes), kind, seed) for each in lacking},
-    }
+    runs = {each: supply(each.name, each.dtype, signature.shape_of(each, sizes), kind, seed) for each in lacking}
+    return {**given, **{tensor.name: views.seen(tensor, run, sizes) for tensor, run in runs.items()}}
 
 
 def positional(kernel: JITKernel, arguments: Mapping[str, Any], as_torch: bool) -> list[Any]:
@@ -36,7 +34,7 @@ def positional(kernel: JITKernel, arguments: Mapping[str, Any], as_torch: bool) 
     def copy_of(name: str) -> Any:
         if name not in kernel.signature.inputs:
             return arguments[name]
-        array = np.array(arguments[name])
+        array = views.copy_of(np.asarray(arguments[name]))
         return npu.adopt(tensors.to_torch(array, kernel.signature.inputs[name].dtype), ()) if as_torch else array
 
     return [copy_of(name) for name in kernel.signature.arguments]

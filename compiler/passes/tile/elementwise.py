@@ -65,7 +65,7 @@ def _merged(loop: Parallel, axis: int, tiler: Tiler) -> Parallel | None:
         if not isinstance(item, Load | Store) or outer not in item.indices:
             return item
         at, shape = item.indices.index(outer), item.buffer.shape
-        if item.indices[at + 1 : at + 2] != (inner,) or shape[at + 1] != length:
+        if item.indices[at + 1 : at + 2] != (inner,) or shape[at + 1] != length or item.buffer.strides:
             return item
         if (item.buffer, at) not in aliases:
             name = tiler.context.names.fresh(f"{item.buffer.storage.name}_flat")

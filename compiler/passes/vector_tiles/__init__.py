@@ -1,5 +1,6 @@
 """Tiles for whole-tensor vector work: element-wise loops and reductions, alone or fused.
 
+    distribute  nests and accumulations as flat loops and reductions
     space     which axes of several statements are the same axis
     flow      the statements as one graph of values over those axes
     nest      which two axes a tile spans, and how each tensor lies along them

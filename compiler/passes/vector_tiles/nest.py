@@ -23,7 +23,7 @@ class Access:
     strides: dict[Var, Expr]
     """Without the axes that it does not vary along, and those that `offset` uses in some other way."""
     is_boxed: bool
-    """The tensor is row-major, and no two axes share one of its indices."""
+    """No two axes share one of its indices."""
 
     def stride(self, axis: Var) -> Expr:
         return self.strides.get(axis, ZERO)
@@ -87,7 +87,7 @@ def _access(element: Load | Store, flow: Flow) -> Access:
     for axis in (axis for axis in list(strides) if uses(offset, [axis])):
         offset += axis * strides.pop(axis)
     apart = all(len(leaves(index).intersection(flow.extents)) < 2 for index in element.indices)
-    return Access(element.buffer, offset, strides, apart and not element.buffer.strides)
+    return Access(element.buffer, offset, strides, apart)
 
 
 def _in_memory_order(flow: Flow, accesses: list[Access]) -> list[Var]:
@@ -126,7 +126,7 @@ def _refusals(nest: Nest) -> Iterator[str]:
             yield f"{name} is not read at even steps"
         if any(n < 0 for stride in (down, across) for n in (linear(stride).offset, *linear(stride).terms.values())):
             yield f"{name} is read backwards"
-        if ZERO not in (down, across) and _rows_overlap(nest, access):
+        if ZERO not in (down, across) and not access.is_boxed and _rows_overlap(nest, access):
             yield f"the rows of {name} overlap"
 
 
@@ -134,6 +134,4 @@ def _rows_overlap(nest: Nest, access: Access) -> bool:
     outer, inner = (nest.col, nest.row) if nest.is_turned(access) else (nest.row, nest.col)
     step, length = access.stride(inner), nest.extents[inner]
     slack = access.stride(outer) - step * (length - 1) - 1
-    if constant(slack) is not None:
-        return (constant(slack) or 0) < 0 and step == ONE
-    return constant(access.stride(outer)) is not None and constant(length) is None and step == ONE
+    return step == ONE and (constant(slack) is None or (constant(slack) or 0) < 0)

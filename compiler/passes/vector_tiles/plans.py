@@ -201,7 +201,7 @@ class Planner:
                     yield self._fit(draft, unit, rows, cols)
         if not cuts_cols and nest.extents[nest.row] == ONE:
             yield self._fit(draft, unit, 1, width)
-        few_rows = height * others < 8 * cores
+        few_rows = height == 1 or height * others < 8 * cores
         if cuts_cols and (not cuts_rows or few_rows or (is_known and (width > _WIDTHS[-1] or not widths))):
             heights = {min(height, n) for n in (1, 4, 16)} if cuts_rows else {height}
             for rows in sorted({round_up(n, TRANSPOSE_SIDE if self.turns else 1) for n in heights}):
