@@ -243,5 +243,5 @@ def test_tilelang_ascend_gets_plain_vector_work_and_refuses_register_operations(
             T.simd.store(y[0], T.simd.load(x[0]))
 
     assert "T.tile.exp" in tilelang.emit_tilelang(on_tiles(in_a_region, (64,))).source
-    with pytest.raises(tilelang.CompileError, match="T.simd's operations cannot be written"):
+    with pytest.raises(tilelang.CompileError, match="call_simd cannot be written"):
         tilelang.emit_tilelang(on_tiles(by_hand, (64,)))

@@ -17,8 +17,8 @@ from compiler.analysis.ranges import map_streams, trip_count
 from compiler.errors import CompileError
 from compiler.ir.arithmetic import Ranges
 from compiler.ir.build import ZERO
-from compiler.ir.nodes import Block, Buffer, Call, For, Instr, Kernel, Launch, Map, Op, Scope, Stmt
-from compiler.ir.traverse import map_launches, rewrite_statements, statements, uses, with_blocks
+from compiler.ir.nodes import Block, Buffer, Call, For, Kernel, Launch, Map, Op, Scope, Stmt
+from compiler.ir.traverse import statements, uses, with_blocks
 from compiler.lowering.operand import Operand
 from compiler.lowering.strip import lane_nodes
 from compiler.operations.lifetime import DISCARD
@@ -41,22 +41,12 @@ def run(kernel: Kernel, context: Context) -> Kernel:
         mark_unread(items, frozenset())
         return tuple(_Calls(context).block(items))
 
-    if context.options.portable:
-        return map_launches(kernel, lambda launch: replace(launch, body=rewrite_statements(launch.body, _plainly)))
     return map_streams(kernel, chain) if context.platform.arch is Arch.A5 else kernel
-
-
-def _plainly(stmt: Stmt) -> Iterator[Stmt]:
-    """For TileLang-Ascend, which has no register code."""
-    if isinstance(stmt, Instr) and stmt.opcode.routine:
-        raise CompileError("T.simd's operations cannot be written in TileLang-Ascend", stmt.loc)
-    if not (isinstance(stmt, Op) and stmt.operation is SIMD_REGION):
-        yield stmt
 
 
 def chains_maps(context: Context) -> bool:
     """Whether the maps that a pass makes will become register code, and so need no scratch."""
-    is_on = context.enabled(PASS) and not context.choices.spill and not context.options.portable
+    is_on = context.enabled(PASS) and not context.choices.spill
     return context.platform.arch is Arch.A5 and is_on
 
 
