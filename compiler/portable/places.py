@@ -129,7 +129,7 @@ class Places:
 
     def _has_own_shape(self, buffer: Buffer) -> bool:
         """Whether it is row-major, with a first axis that steps from one version to the next."""
-        if storage.strides or buffer.strides:
+        if buffer.storage.strides or buffer.strides:
             return False
         if buffer.storage.versions == 1 or buffer.memory is Memory.GM:
             return True
