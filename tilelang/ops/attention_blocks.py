@@ -84,7 +84,7 @@ def cycles(p: Attention, chip: Platform, blocks: Blocks) -> float:
     traffic = loaded + (rows * ((4 + 2 * score_bytes) * keys + 8 * width) if through_gm else 0)
     cold = 1 / (ceil_div(p.rows, rows) * p.heads // (p.kv_heads * p.fold))  # the share of K and V that misses L2
     per_core = 1e3 / chip.clock_mhz / cores
-    vector = rows * (10 * keys + 3 * width) / 128 + 400 * (rows // 2 // blocks.strip) + 200
+    vector = rows * (10 * keys + 7 * width) / 128 + 400 * (rows // 2 // blocks.strip) + 200
     if chip.arch is not Arch.A2:  # its chains stay in registers
         vector = rows * (6 * keys + 3 * width) / 128 + 200
     step = max(

@@ -15,6 +15,7 @@ from tilelang.ops.attention_blocks import Blocks
 from tilelang.ops.attention_tasks import Attention, DenseTasks, SparseTasks, Tables, Task
 from tilelang.ops.online_softmax import OnlineSoftmax, Step, merge_parts, store_rows
 
+_LANES = 64
 _PARTS_STORED, _ALL_VECTOR_CORES = 15, 0
 
 
@@ -70,7 +71,7 @@ def attention_kernel(p: Attention, blocks: Blocks, schedule: DenseTasks | Sparse
 
         weights = T.alloc_ub((half, block_N), dtype)
         p_l1 = T.alloc_L1((block_M, block_N), dtype)
-        softmax.before_weighing(step, mine)
+        softmax.before_weighing(step)
         softmax.weigh(step, s, weights, 0)
         softmax.after_weighing()
         T.copy(weights, p_l1[mine : mine + half, :])
@@ -103,7 +104,7 @@ def attention_kernel(p: Attention, blocks: Blocks, schedule: DenseTasks | Sparse
         s = T.alloc_ub((strip, block_N), "float32")
         arrived = s if score_dtype == "float32" else T.alloc_ub((strip, block_N), score_dtype)
         weights = T.alloc_ub((strip, block_N), dtype)
-        softmax.before_weighing(step, mine)
+        softmax.before_weighing(step)
         for part in T.Pipelined(half // strip, num_stages=2):
             top, used = mine + part * strip, block_N if always_full else chunks * chunk
             T.copy(S[cid, top, 0], arrived)  # any columns past `used` are masked
@@ -171,8 +172,8 @@ def attention_kernel(p: Attention, blocks: Blocks, schedule: DenseTasks | Sparse
             decay = T.alloc_ub((half,), "float32")
             added = T.alloc_ub((half,), "float32")
             visible = T.alloc_ub((half,), "float32")
-            columns = T.alloc_ub((block_N,), "float32")
-            softmax = OnlineSoftmax(p.scale, out, total, peak, decay, added, visible, columns)
+            columns = T.alloc_ub((math.gcd(block_N, _LANES),), "float32")
+            softmax = OnlineSoftmax(p.scale, mine, out, total, peak, decay, added, visible, columns)
             if not always_full:
                 T.tile.createvecindex(columns, 0)
 
@@ -188,7 +189,8 @@ def attention_kernel(p: Attention, blocks: Blocks, schedule: DenseTasks | Sparse
                 next_turn = T.if_then_else(is_last, turn + 1, turn)
                 next_number = T.if_then_else(is_last, 0, number + 1)
                 first_key = number * block_N
-                step = Step(task, first_key, number == 0, False if always_full else task.common < first_key + block_N)
+                is_masked = False if always_full else task.span(0, block_M)[0] < first_key + block_N
+                step = Step(task, first_key, number == 0, is_masked)
 
                 if step.is_first:
                     T.copy(Q[task.matrix, task.row, 0], q_l1)

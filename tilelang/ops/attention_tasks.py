@@ -67,8 +67,8 @@ class Task:
     row: Any
     keys: Any
     """How many any of its queries see."""
-    common: Any
-    """How many all of them see."""
+    span: Callable[[Any, int], tuple[Any, Any]]
+    """The fewest and the most that are seen by so many of its queries, from number i on."""
     visible: Callable[[Any], Any]
     """How many its query number i sees."""
     locate: Callable[[Any], tuple[Any, Any, Any]]
@@ -86,7 +86,7 @@ class Task:
             self.matrix,
             self.row,
             within(self.keys),
-            within(self.common),
+            lambda i, count: (within(self.span(i, count)[0]), within(self.span(i, count)[1])),
             lambda i: within(self.visible(i)),
             lambda key: self.locate(start + key),
         )
@@ -156,9 +156,11 @@ class DenseTasks:
             page = T.if_then_else(key < length, tables.block_table[entry, key // p.page_size], 0)
             return page, head, key % p.page_size
 
-        first, last = (0, p.seq_q - 1) if p.fold > 1 else (row, T.min(row + self.block_M, p.seq_q) - 1)
-        longest = seen_from(T.max(T.min(last, queries - 1), first))
-        return Task(matrix, row, longest, T.min(seen_from(first), seen_from(last)), visible, locate)
+        def span(i: Any, count: int) -> tuple[Any, Any]:
+            first, last = (0, p.seq_q - 1) if p.fold > 1 else (T.min(row + n, p.seq_q - 1) for n in (i, i + count - 1))
+            return T.min(seen_from(first), seen_from(last)), seen_from(T.max(T.min(last, queries - 1), first))
+
+        return Task(matrix, row, span(0, self.block_M)[1], span, visible, locate)
 
 
 _KEYS = 3  # its place among the fields of a sparse task
@@ -212,7 +214,10 @@ class SparseTasks:
             block = T.if_then_else(key < keys, tables.key_blocks[first_block + key // self.run], 0)
             return *self.problem.kv_head(matrix), block * self.run + key % self.run
 
-        return Task(matrix, row, keys, least, lambda i: T.clamp(diagonal + i, least, keys), locate)
+        def visible(i: Any) -> Any:
+            return T.clamp(diagonal + i, least, keys)
+
+        return Task(matrix, row, keys, lambda i, count: (visible(i), visible(i + count - 1)), visible, locate)
 
 
 def _balanced(tasks: list[tuple[int, ...]], cores: int, overhead: int) -> list[list[tuple[int, ...]]]:

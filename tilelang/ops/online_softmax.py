@@ -25,6 +25,8 @@ class OnlineSoftmax:
     """The UB tiles of one core's rows. The result so far is `out / total`, and both are relative to the `peak`."""
 
     scale: float
+    first_row: Any
+    """Among the queries of a task."""
     out: Any
     total: Any
     peak: Any
@@ -39,13 +41,28 @@ class OnlineSoftmax:
     """0, 1, 2 and so on, to compare `visible` with."""
 
     @T.macro
-    def before_weighing(self, step: Step, first_row: Any) -> None:
+    def before_weighing(self, step: Step) -> None:
         if step.is_first:
             T.tile.fill(self.peak, _NO_PEAK)
         if step.is_masked:
             for i in T.Parallel(self.peak.shape[0]):
-                self.visible[i] = step.task.visible(first_row + i) - step.first_key
+                self.visible[i] = step.task.visible(self.first_row + i) - step.first_key
         T.copy(self.peak, self.decay)
+
+    @T.macro
+    def mask(self, step: Step, s: Any, top: Any) -> None:
+        """Only the pieces that some rows see and others do not need a comparison."""
+        (rows, keys), piece, hidden = s.shape, self.columns.shape[0], -T.infinity("float32")
+        fewest, most = step.task.span(self.first_row + top, rows)
+        start = T.clamp(fewest - step.first_key, 0, keys) // piece
+        stop = T.ceildiv(T.clamp(most - step.first_key, 0, keys), piece)
+        for n in T.serial(start, stop):
+            for i, j in T.Parallel(rows, piece):
+                is_seen = self.visible[top + i] - self.columns[j] > T.float32(n * piece)
+                s[i, n * piece + j] = T.if_then_else(is_seen, s[i, n * piece + j], hidden)
+        for n in T.serial(stop, keys // piece):
+            for i, j in T.Parallel(rows, piece):
+                s[i, n * piece + j] = hidden
 
     @T.macro
     def weigh(self, step: Step, s: Any, weights: Any, top: Any) -> None:
@@ -53,8 +70,7 @@ class OnlineSoftmax:
         rows, keys = s.shape
         greatest = T.alloc_ub((rows,), "float32")
         if step.is_masked:
-            for i, j in T.Parallel(rows, keys):
-                s[i, j] = T.if_then_else(self.columns[j] < self.visible[top + i], s[i, j], -T.infinity("float32"))
+            self.mask(step, s, top)
         T.reduce_max(s, greatest, dim=-1)
         for i in T.Parallel(rows):
             self.peak[top + i] = T.max(self.peak[top + i], greatest[i])
