@@ -5,6 +5,8 @@ with float64 on a sample of its rows. The 30 shapes of `auto` are only timed.
 """
 
 import argparse
+import contextlib
+import itertools
 import json
 import math
 from collections.abc import Callable
@@ -14,10 +16,13 @@ import numpy as np
 from isa_spec.dtypes import DType
 from isa_spec.platform import load_platform
 from tilelang import ops
+from tilelang.ops.gemm import tile_overrides
+from tilelang.ops.tiling import Product, Tiling, tilings
 from tilelang.runtime.kernel import JITKernel
 
 SCHEDULES = ("data-parallel", "split-k", "stream-k")
-THIN_LAST_ROUND = {"910B1": (1792, 1024, 8192), "950PR": (1792, 1280, 8192)}
+THIN_LAST_ROUND = {"910B1": (640, 2560, 16384), "950PR": (1792, 1280, 16384)}
+RIVALS = 12
 SHAPES = [
     *((size, size, size) for size in (256, 512, 1024, 1536, 2048, 3072)),
     *((M, 4096, 4096) for M in (1, 16, 128, 384, 896)),
@@ -60,21 +65,38 @@ def quant(platform: str, size: int = 4096) -> None:
     print(f"quant_matmul {size}^3: {time(fused):.1f} us, int8 matmul {time(alone):.1f} us, {ratio:.3f}x; {checked}")
 
 
-def stream_k(platform: str) -> None:
-    M, N, K = THIN_LAST_ROUND.get(platform, THIN_LAST_ROUND["910B1"])
-    settings = {"platform": platform, "checks": "error"}
-    sides = (64, 96, 128, 160, 192, 256, 384, 512)
-    room = load_platform(platform).capacity["l0c"]  # type: ignore[index]
-    tiles = [{"block_M": m, "block_N": n} for m in sides for n in sides if room // 3 < m * n * 4 <= room]
-    tiles += ops.matmul.space(M, N, K, schedule="data-parallel", **settings)
-    tiles += [{"block_M": m, "block_N": 384 - m, "stagger": False, "swizzle": 1} for m in (128, 256)]
-    plain = min((time(ops.matmul(M, N, K, schedule="data-parallel", **t, **settings)), str(t)) for t in tiles)
+def stream_k(platform: str, transpose_A: bool) -> None:
+    (M, N, K), chip = THIN_LAST_ROUND.get(platform, THIN_LAST_ROUND["910B1"]), load_platform(platform)
+    settings = {"transpose_A": transpose_A, "platform": platform, "checks": "error"}
+
+    # Every tile whose sides are multiples of 16 is ranked by the operator's rough model, and the best are simulated.
+    rivals, sides = [], range(64, 513, 16)
+    for block_M, block_N in itertools.product(sides, sides):
+        with contextlib.suppress(ValueError):  # it does not fit
+            product = Product(M, N, K, DType.F16, DType.F16, transpose_A)
+            rivals += tilings(product, chip, "data-parallel", block_M, block_N)[:1]
+    rivals.sort(key=Tiling.cycles)
+    plain, block_M, block_N = min(
+        (
+            time(ops.matmul(M, N, K, schedule="data-parallel", stagger=stagger, **tile_overrides(tiling), **settings)),
+            tiling.block_M,
+            tiling.block_N,
+        )
+        for tiling in rivals[:RIVALS]
+        for stagger in (False, True)
+    )
     kernel = ops.matmul(M, N, K, schedule="stream-k", **settings)
     a, b, rows = normal(M, K), normal(K, N), some_rows(M)
-    checked = error(kernel(a, b)[rows], a[rows].astype(np.float64) @ b.astype(np.float64))
-    print(f"matmul {M} x {N} x {K}: stream-K {time(kernel):.1f} us, {1 - time(kernel) / plain[0]:.1%} less; {checked}")
-    print(f"  the best of {len(tiles)} data-parallel tilings: {plain[0]:.1f} us with {plain[1]}")
+    out = kernel(np.ascontiguousarray(a.T) if transpose_A else a, b)
+    checked = error(out[rows], a[rows].astype(np.float64) @ b.astype(np.float64))
+    print(f"matmul {M} x {N} x {K}{', A transposed' * transpose_A}: stream-K {time(kernel):.1f} us; {checked}")
+    print(f"  {1 - time(kernel) / plain:.1%} less than data-parallel, at best {plain:.1f} us in {block_M} x {block_N}")
     print(f"  {overlap(kernel)}")
+
+
+def thin_last_round(platform: str) -> None:
+    for transpose_A in (False, True):
+        stream_k(platform, transpose_A)
 
 
 def overlap(kernel: JITKernel) -> str:
@@ -123,7 +145,12 @@ def attention(platform: str, heads: int = 8, seq: int = 8192, dim: int = 128) ->
             full = took
 
 
-PARTS: dict[str, Callable[[str], None]] = {"quant": quant, "stream-k": stream_k, "auto": auto, "attention": attention}
+PARTS: dict[str, Callable[[str], None]] = {
+    "quant": quant,
+    "stream-k": thin_last_round,
+    "auto": auto,
+    "attention": attention,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from typing import Any
 
@@ -32,6 +32,7 @@ from tilelang.runtime.kernel import JITKernel
 _FP8 = (DType.E4M3, DType.E5M2)
 _CLOSE_SCHEDULE, _CLOSE_TILE = 1.25, 1.1
 _MANY_ROUNDS = 20  # after so many, a thin last one costs under 5%, and the model's word is enough
+_BLOCKS_TO_STAGGER = 8
 _TILINGS_TO_TRY = {"data-parallel": 14, "split-k": 5, "stream-k": 5}
 
 
@@ -108,10 +109,14 @@ def _check_group_sizes(M: int, inputs: Mapping[str, np.ndarray]) -> None:
         raise ArgumentError(f"the groups' sizes must be at least 0 and add up to M = {M}, but are {sizes.tolist()}")
 
 
+def _is_long(tiling: Tiling) -> bool:
+    return tiling.whole_tiles >= _MANY_ROUNDS * tiling.cores
+
+
 def _shortlist(ranked: list[list[Tiling]]) -> list[Tiling]:
     """The tilings that the rough model cannot tell apart, which are worth simulating: two at most of each schedule."""
     likeliest = min((found[0] for found in ranked), key=Tiling.cycles)
-    if likeliest.whole_tiles >= _MANY_ROUNDS * likeliest.cores:
+    if _is_long(likeliest):
         return [likeliest]
     close = []
     for first, *others in ranked:
@@ -155,7 +160,7 @@ def matmul(
     block_K: int | None = None,
     stages: int = 2,
     swizzle: int = 3,
-    stagger: bool = True,
+    stagger: bool | None = None,
     early_pieces: bool = True,
 ) -> JITKernel:
     """`kernel(A, B[, bias][, group_sizes])` is `activation(A @ B + bias)`. docs/operators.md has every keyword."""
@@ -163,20 +168,32 @@ def matmul(
     p = ranked[0][0].product
     shapes = _shapes(p, batch, switch("shared_B", shared_B), groups)
     epilogue = _epilogue(p, switch("bias", bias), bias_dtype, activation)
+    staggered = stagger is None or switch("stagger", stagger)
     knobs = Knobs(
         whole_number("stages", stages),
         whole_number("swizzle", swizzle),
-        switch("stagger", stagger),
+        staggered,
         switch("early_pieces", early_pieces),
     )
     fixed = {"group_sizes": np.array(groups, np.int32)} if np.ndim(groups) else None  # type: ignore[arg-type]
     check = partial(_check_group_sizes, p.M) if shapes.groups and not fixed else None
 
-    kernels = [
-        target.compile("matmul", gemm_kernel(tiling, shapes, epilogue, knobs), "C", fixed, check)
-        for tiling in _shortlist(ranked)[: 1 if check else None]  # sizes that come with each call cannot be simulated
-    ]
-    return min(kernels, key=lambda kernel: kernel.estimate().duration_us) if len(kernels) > 1 else kernels[0]
+    @cache
+    def kernel(tiling: Tiling, knobs: Knobs) -> JITKernel:
+        return target.compile("matmul", gemm_kernel(tiling, shapes, epilogue, knobs), "C", fixed, check)
+
+    @cache
+    def time(tiling: Tiling, knobs: Knobs) -> float:
+        return kernel(tiling, knobs).estimate().duration_us
+
+    shortlist = _shortlist(ranked)
+    if check or (len(shortlist) == 1 and block_M and block_N) or _is_long(shortlist[0]):
+        return kernel(shortlist[0], knobs)  # nothing is left open, or nothing can or need be simulated
+    best = min(shortlist, key=lambda tiling: time(tiling, knobs)) if len(shortlist) > 1 else shortlist[0]
+    if stagger is None and best.whole_tiles > 1 and best.k_blocks >= _BLOCKS_TO_STAGGER:
+        # Cores that start together queue on one address, but they also share each fetch from HBM.
+        knobs = min((knobs, replace(knobs, stagger=False)), key=lambda knobs: time(best, knobs))
+    return kernel(best, knobs)
 
 
 def _shapes(p: Product, batch: int | None, shared_B: bool, groups: Any) -> Shapes:
