@@ -32,7 +32,7 @@ from compiler.passes import (
     vectorise,
 )
 from compiler.passes.cores import signals, split
-from compiler.passes.overrule import persist, retile, serial_loops, thin_sync
+from compiler.passes.overrule import persist, retile, serial_loops, thin_sync, unit_flag
 from compiler.passes.sync import insert
 from compiler.search import Estimate, Lowering, best_lowering
 from compiler.simt import barriers, calls, loops, tiles
@@ -63,7 +63,7 @@ PIPELINE = (
     Pass("mainline", mainline.run, "Place the buffers of a mainline TileLang kernel on the chip"),
     Pass("infer-scopes", infer_scopes.run, "Give shared and fragment buffers a memory, and check each copy's path"),
     Pass("split-rows", split_rows.run, "Divide whole-tile vector work between two vector cores", "one vector core"),
-    # These three and `pipeline` overrule the author, at level 2 only.
+    # These three, `unit-flag` and `pipeline` overrule the author, at level 2 only.
     Pass("thin-sync", thin_sync.run, "At level 2, replace the author's flags and barriers", "sync as written"),
     Pass("retile", retile.run, "At level 2, cut tiles so that their parts overlap", "tiles as written"),
     Pass("persist", persist.run, "At level 2, run each core's blocks as one loop", "blocks as written"),
@@ -71,6 +71,7 @@ PIPELINE = (
     Pass("vectorise", vectorise.run, "Turn T.Parallel into vector work and copies", "scalar loops"),
     Pass("assign-cores", split.run, "Split into cube and vector streams, and pair the hand-offs between them"),
     Pass("stage", stage.run, "Expand each gemm into loads to L0 and multiplies"),
+    Pass("unit-flag", unit_flag.run, "At level 2, let a write-out overlap its multiplies", "flags around it"),
     Pass("layout", layout.run, "Choose fractal layouts, their copies and aligned rows", "dense rows, plain L0 loads"),
     Pass("pipeline", serial_loops.run, "At level 2, choose how many stages each loop has", "stages as written"),
     # Before selection, while it still shows which operations overwrite a whole tile.
@@ -79,7 +80,7 @@ PIPELINE = (
     Pass("chains", chains.run, "On the 950, keep runs of vector work in registers", "UB-to-UB instructions"),
     Pass("select", select.run, "Choose instructions, within their limits and alignment"),
     Pass("cross-sync", signals.run, "Turn hand-offs and sync_all into cross-core flags"),
-    Pass("schedule", schedule.run, "Issue loads as early as their dependences allow", "program order"),
+    Pass("schedule", schedule.run, "Issue loads early, and dependent vector instructions apart", "program order"),
     Pass("plan-memory", plan_memory.run, "Give each buffer an address"),
     # After planning, since shared addresses make new hazards.
     Pass("sync", insert.run, "Insert flags between just the pipes that conflict", "barriers across all pipes"),

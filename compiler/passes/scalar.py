@@ -12,9 +12,19 @@ from typing import Any
 from compiler.analysis.ranges import map_streams
 from compiler.ir.arithmetic import Linear, Ranges, linear
 from compiler.ir.build import Names
-from compiler.ir.nodes import Assign, Block, Call, Expr, For, Kernel, Launch, Node, Scope, Stmt, Var, While
+from compiler.ir.nodes import Address, Assign, Block, Call, Expr, For, Kernel, Launch, Node, Scope, Stmt, Var, While
 from compiler.ir.prune import prune
-from compiler.ir.traverse import assigned_in, is_pure, map_blocks, map_children, uses
+from compiler.ir.traverse import (
+    assigned_in,
+    blocks_of,
+    is_pure,
+    map_blocks,
+    map_children,
+    rewrite,
+    rewrite_statements,
+    substitute,
+    uses,
+)
 from compiler.options import Context
 from compiler.passes.simplify import simplify_block
 from isa_spec.dtypes import DType
@@ -26,19 +36,54 @@ def run(kernel: Kernel, context: Context) -> Kernel:
 
     def optimise(launch: Launch, scope: Scope, ranges: Ranges) -> Block:
         folded = prune(simplify_block(scope.body, ranges), keep=lambda stmt: isinstance(stmt, While))
-        return tuple(_hoist(folded, context.names))
+        hoisted = tuple(_hoist(folded, context))
+        return (
+            rewrite_statements(hoisted, lambda stmt: _bump(stmt, context))
+            if context.may_overrule("scalar")
+            else hoisted
+        )
 
     return map_streams(kernel, optimise)
 
 
-def _hoist(block: Block, names: Names) -> Iterator[Stmt]:
+def _bump(loop: Stmt, context: Context) -> Iterator[Stmt]:
+    """In an innermost loop, an address that takes a multiply and an add becomes a pointer that takes one add."""
+    if not isinstance(loop, For) or any(map(blocks_of, loop.body)) or not is_pure(loop.start):
+        yield loop
+        return
+    changing = assigned_in((loop,))
+    pointers: dict[Expr, Var] = {}
+
+    def bumped(item: Node) -> Node:
+        if not isinstance(item, Address):
+            return item
+        form = linear(item.offset)
+        others = [term for term in form.terms if term != loop.var]
+        if form.terms.get(loop.var, 1) == 1 or not others or any(uses(t, changing) or not is_pure(t) for t in others):
+            return item
+        moving = Linear(form.terms).to_expr()
+        if moving not in pointers:
+            pointers[moving] = Var(context.names.fresh("pointer"), mutable=True)
+        return replace(item, offset=pointers[moving] + form.offset)
+
+    body = rewrite(loop.body, bumped)
+    steps = (Assign(var, var + linear(value).terms[loop.var], loc=loop.loc) for value, var in pointers.items())
+    if pointers:
+        context.explain("scalar", f"{len(pointers)} addresses are stepped, and not computed afresh", loop.loc)
+    yield from (Assign(var, substitute(value, {loop.var: loop.start}), loc=loop.loc) for value, var in pointers.items())
+    yield replace(loop, body=(*body, *steps))
+
+
+def _hoist(block: Block, context: Context) -> Iterator[Stmt]:
     """Outer loops go first, so that each value lands as far out as it can."""
     for stmt in block:
         if isinstance(stmt, For | While):
-            invariants = _Invariants(assigned_in((stmt,)), names)
+            invariants = _Invariants(assigned_in((stmt,)), context.names)
             stmt = replace(stmt, body=map_children(stmt.body, invariants.visit))
+            if invariants.found:
+                context.explain("scalar", "what does not change in the loop is computed before it", stmt.loc)
             yield from (Assign(var, value, loc=stmt.loc) for value, var in invariants.found.items())
-        yield map_blocks(stmt, lambda inner: _hoist(inner, names))
+        yield map_blocks(stmt, lambda inner: _hoist(inner, context))
 
 
 class _Invariants:

@@ -65,7 +65,10 @@ def _expand(op: Op, fenced: bool, context: Context) -> Iterator[Stmt]:
     widest = max(half // (unit * size) // unit * unit, unit)
     step = min(half // (round_up(min(max(m, n), widest), unit) * size) // unit * unit, _DEEPEST_STEP)
     step = max(step, unit)
+    context.explain("stage", f"the operands go to L0 in slices of {min(step, k)} along K", op.loc)
     if fenced:
+        reason = "T.gemm_v0 does so unless it is in a T.Pipelined loop under automatic sync"
+        context.explain("stage", f"later loads wait for this product: {reason}", op.loc, taken=False)
         yield from (FENCE(src=src, dst=dst, loc=op.loc) for src, dst in (("mte2", "mte1"), ("fix", "m")))
     for row in range(0, m, widest):
         for col in range(0, n, widest):

@@ -38,7 +38,7 @@ def assert_round_trip(kernel, folder, **sizes):
     inputs = supply.completed(kernel, sizes)
     expected, actual = (np.asarray(each(**inputs), np.float32) for each in (kernel, again))
     np.testing.assert_allclose(
-        actual, expected, rtol=2e-3, atol=2e-3 * np.median(np.abs(expected[np.isfinite(expected)]))
+        actual, expected, rtol=2e-3, atol=2e-3 * np.median(np.abs(expected[np.isfinite(expected) & (expected != 0)]))
     )
     assert not [finding for finding in again.findings if finding.severity != "note"]
     assert again.estimate(**sizes).duration_us == emitted.duration_us

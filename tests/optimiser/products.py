@@ -17,10 +17,10 @@ from tests.compiler.kernels import whole_numbers
 ENDINGS = ("plain", "relu", "bias_relu", "residual", "accumulate")
 
 
-def small_chip(folder, parent):
-    """Three cores, so that small products take many rounds."""
-    path = Path(folder, f"small_{parent}.toml")
-    cores = 'cores = { value = 3, unit = "cores", basis = "estimated" }'
+def small_chip(folder, parent, count=3):
+    """Few cores, so that small kernels take many rounds."""
+    path = Path(folder, f"small_{parent}_{count}.toml")
+    cores = f'cores = {{ value = {count}, unit = "cores", basis = "estimated" }}'
     path.write_text(f'format = 1\nextends = "{parent}"\n[chip]\n{cores}\n')
     return str(path)
 

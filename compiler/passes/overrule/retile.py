@@ -4,7 +4,8 @@
     copy(A[r +: 64, :], x)          ->    for part in range(2), stages=2:
     x = exp(x)                                copy(A[r + part * 32 +: 32, :], x); x = exp(x)
 
-The parts are those that `split-rows` would give to two vector cores, run one after the other.
+The parts are those that `split-rows` would give to two vector cores, run one after the other. `cube_tiles` does the
+same for the operands of a product.
 """
 
 from dataclasses import replace
@@ -14,6 +15,7 @@ from compiler.ir.build import expr
 from compiler.ir.nodes import Block, Buffer, Kernel, Launch, Op, Parallel, Var
 from compiler.ir.traverse import buffers_in, statements, substitute
 from compiler.options import Change, Context
+from compiler.passes.overrule.cube_tiles import cut_products
 from compiler.passes.overrule.launches import (
     map_authors_launches,
     obstacle_to_repeating,
@@ -36,7 +38,7 @@ def run(kernel: Kernel, context: Context) -> Kernel:
 
 def _retile(launch: Launch, ranges: Ranges, context: Context) -> Launch:
     if uses_cube(launch):
-        return launch
+        return cut_products(launch, ranges, context) if launch.auto_sync else launch
     bodies, halves = _halvings(launch, ranges, context)
     room = context.platform.capacity[Memory.UB]
     if len(bodies) == 1:

@@ -14,8 +14,9 @@ from compiler.operations.copy import COPY
 from compiler.operations.record import with_arguments
 from compiler.operations.sync import BARRIER, SET_FLAG, WAIT_CROSS, WAIT_FLAG
 from compiler.options import Change, Context
+from compiler.passes.overrule.cross_flags import NoHandoff, with_handoffs
 from compiler.passes.overrule.flag_order import doubtful_flag
-from compiler.passes.overrule.launches import is_cross_flag, map_authors_launches
+from compiler.passes.overrule.launches import is_cross_flag, map_authors_launches, uses_cube
 from isa_spec.machine import Core
 
 NAME = "thin-sync"
@@ -23,7 +24,8 @@ _REPLACED, _AS_WRITTEN = "replaced", "as_written"
 
 
 def run(kernel: Kernel, context: Context) -> Kernel:
-    return map_authors_launches(kernel, context, NAME, _thin)
+    kernel = map_authors_launches(kernel, context, NAME, _thin)
+    return map_authors_launches(kernel, context, NAME, _hand_off)
 
 
 def _is_local_sync(stmt: Stmt) -> bool:
@@ -45,6 +47,22 @@ def _thin(launch: Launch, ranges: Ranges, context: Context) -> Launch:
         return launch
     context.explain(NAME, f"{len(written)} flags and barriers are replaced by those that are needed", loc)
     return replace(launch, body=rewrite_statements(launch.body, _without_local_sync), auto_sync=True)
+
+
+def _hand_off(launch: Launch, ranges: Ranges, context: Context) -> Launch:
+    flags = [stmt for stmt in statements(launch.body) if is_cross_flag(stmt)]
+    if not (launch.auto_sync and flags and uses_cube(launch)) or any(map(_crosses_cores, statements(launch.body))):
+        return launch
+    try:
+        handed = with_handoffs(launch, ranges, context)
+    except NoHandoff as refusal:
+        context.explain(NAME, f"the cross-core flags stay: {refusal.reason}", refusal.stmt.loc, taken=False)
+        return launch
+    change = Change(NAME, "cross_sync", "leave the flags between the cores to the compiler", flags[0].loc, (NAME,))
+    if context.overrule(change, [_REPLACED], _AS_WRITTEN) == _AS_WRITTEN:
+        return launch
+    context.explain(NAME, "the cross-core flags become hand-offs, which can run ahead", flags[0].loc)
+    return handed
 
 
 def _obstacle(launch: Launch, ranges: Ranges, has_local_sync: bool) -> tuple[Stmt, str] | None:

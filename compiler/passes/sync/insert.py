@@ -19,14 +19,15 @@ from compiler.analysis.dependence import Dependence, Dependences
 from compiler.analysis.ranges import inside, kernel_ranges
 from compiler.ir.arithmetic import Ranges, ceil_div, compare
 from compiler.ir.build import FALSE, TRUE, expr, instr
-from compiler.ir.nodes import Block, Buffer, Expr, If, Instr, Kernel, Launch, Op, Rotate, Scope, Stmt, Var
-from compiler.ir.traverse import buffers_in, map_launches, rewrite_statements, statements, with_blocks
+from compiler.ir.nodes import Block, Buffer, Expr, For, If, Instr, Kernel, Launch, Op, Rotate, Scope, Stmt, Var
+from compiler.ir.traverse import buffers_in, find, map_launches, rewrite_statements, statements, with_blocks
 from compiler.operations.sync import FENCE
 from compiler.options import Context
 from compiler.passes.sync.author_ids import AuthorIds, Pair, is_authors_flag
 from compiler.passes.sync.drains import fewest_drains
 from compiler.passes.sync.order import Link, Tick, at
 from compiler.passes.sync.plan import Plan, plan_block, work_line
+from compiler.passes.sync.prefetch import can_move_flags, leading_loads, prefetching
 from compiler.passes.sync.round_trips import PlannedBlock, drop_implied
 from isa_spec.machine import EVENT_IDS, FRACTAL_ROWS, Core, Memory, Pipe, has_flag
 
@@ -77,11 +78,26 @@ class _Stream:
     def plan(self) -> list[PlannedBlock]:
         graphs = [graph for graph in self.graph.walk() if graph.block]
         for graph in reversed(graphs):
-            self.plans[id(graph)] = plan_block(graph, self.core, self._must_order, self.plans)
+            self.plans[id(graph)] = self._plan_block(graph)
         for graph in graphs:
             self.kinds[graph] = (_height(graph), _signature(self.plans[id(graph)])) if graph.cyclic else (id(graph),)
         counts = Counter(self.kinds.values())
         return [PlannedBlock(self.core, g, self.plans[id(g)], counts[kind] > 1) for g, kind in self.kinds.items()]
+
+    def _plan_block(self, graph: Dependences) -> Plan:
+        context, platform = self.context, self.context.platform
+        free = (
+            self.launch.auto_sync and self.core is Core.VECTOR and platform.has_flags and not context.options.portable
+        )
+        if free and context.enabled("schedule") and context.enabled("sync"):
+            if count := leading_loads(graph, int(platform.value("core.queue_depth"))):
+                plan = plan_block(graph, self.core, self._must_order, self.plans, count)
+                nested = (
+                    self.plans.get(id(part)) for parts in graph.inner[:count] for top in parts for part in top.walk()
+                )
+                if can_move_flags(plan) and not any(inner and (inner.flags or inner.stalls) for inner in nested):
+                    return plan
+        return plan_block(graph, self.core, self._must_order, self.plans)
 
     def write(self, implied: set[tuple[Core, Stmt]]) -> Scope:
         """The stream with its planned flags and barriers, and without the `implied` signals between cores."""
@@ -99,6 +115,11 @@ class _Stream:
         body = (*ends["set_flag"], *self._write(self.graph), *ends["wait_flag"])
         if implied:
             body = rewrite_statements(body, lambda stmt: () if (self.core, stmt) in implied else (stmt,))
+        plans = self.plans.values()
+        flags, barriers = (sum(map(len, each)) for each in ([p.flags for p in plans], [p.barriers for p in plans]))
+        if flags or barriers:
+            message = f"the {self.core} core gets {flags} flags between pipes and {barriers} barriers within one"
+            self.context.explain("sync", message, self.launch.loc)
         return replace(self.scope, body=body)
 
     def _must_order(self, edge: Dependence) -> bool:
@@ -155,8 +176,12 @@ class _Stream:
         return min(self.taken[pair]) if self.taken[pair] else self._take(pair, 1)
 
     def _write(self, graph: Dependences) -> Iterator[Stmt]:
+        yield from (stmt for part in self._parts(graph) for stmt in part)
+
+    def _parts(self, graph: Dependences) -> list[list[Stmt]]:
+        """Each statement with its sync, and last the rotations of the ids."""
         if not graph.block:
-            return
+            return []
         plan = self.plans[id(graph)]
         waits: dict[int, list[Stmt]] = defaultdict(list)
         sets: dict[int, list[Stmt]] = defaultdict(list)
@@ -174,18 +199,23 @@ class _Stream:
             source = graph.block[link.set_at // len(Tick)]
             sets[link.set_at].append(_flag("set_flag", replace(link, loc=work_line(source)), event.id()))
             waits[link.wait_at].append(_flag("wait_flag", link, event.id(link.distance)))
+        if unflagged and self.context.enabled("sync") and self.context.platform.has_flags:
+            for link in unflagged:
+                message = f"a barrier across all pipes stands in for a flag from {link.src} to {link.dst}: none is left"
+                self.context.explain("sync", message, link.loc, taken=False)
         for link in plan.barriers:
             waits[link.wait_at].append(instr(f"barrier.{link.src}", loc=link.loc))
         each_its_own = {link.wait_at: link.loc for link in unflagged}
         for time, loc in (each_its_own if self.context.platform.has_flags else fewest_drains(unflagged)).items():
             waits[time].append(instr("barrier.all", loc=loc))
+        parts: list[list[Stmt]] = [[] for _ in graph.block]
         for position, stmt in enumerate(graph.block):
             for tick in Tick:
-                yield from (*waits[at(position, tick)], *sets[at(position, tick)])
+                parts[position] += (*waits[at(position, tick)], *sets[at(position, tick)])
                 if tick is Tick.DURING:
-                    yield from self._statement(stmt, graph.inner[position])
+                    parts[position] += self._statement(stmt, graph.inner[position])
         phases = {event.phase: event.count for event in events if event and event.phase}
-        yield from (Rotate(phase, count, loc=graph.block[-1].loc) for phase, count in phases.items())
+        return [*parts, [Rotate(phase, count, loc=graph.block[-1].loc) for phase, count in phases.items()]]
 
     def _statement(self, stmt: Stmt, inner: list[Dependences]) -> Iterator[Stmt]:
         if isinstance(stmt, Op) and is_authors_flag(stmt):
@@ -193,6 +223,14 @@ class _Stream:
         elif (small := _is_small_multiply(stmt, self.ranges)) not in (TRUE, FALSE):
             barrier = If(small, (instr(f"barrier.{Pipe.M}", loc=stmt.loc),), loc=stmt.loc)
             yield from (barrier, stmt, barrier)
+        elif isinstance(stmt, For) and stmt.body and (count := self.plans[id(inner[0])].order.prefetched):
+            *parts, phases = self._parts(inner[0])
+            loads, work = (tuple(each for part in some for each in part) for some in (parts[:count], parts[count:]))
+            if None in self.events[id(inner[0])]:  # a barrier stands in for a flag, and must keep its place
+                yield replace(stmt, body=(*loads, *work, *phases))
+                return
+            self.context.explain("sync", "each iteration issues the loads of the next before its own work", stmt.loc)
+            yield from prefetching(stmt, loads, work, find(phases, Rotate), self.context.names)
         elif not (isinstance(stmt, Op) and stmt.operation is FENCE):
             yield with_blocks(stmt, (tuple(self._write(part)) for part in inner))
 
@@ -222,7 +260,7 @@ def _signature(plan: Plan) -> tuple:
     links = plan.order.links
     rank = {time: n for n, time in enumerate(sorted({t for link in links for t in (link.set_at, link.wait_at)}))}
     described = ((k.src, rank[k.set_at], k.dst, rank[k.wait_at], k.distance, plan.flags.get(k, 0)) for k in links)
-    return tuple(sorted(described))
+    return bool(plan.order.prefetched), *sorted(described)
 
 
 def _height(graph: Dependences) -> int:

@@ -39,7 +39,9 @@ class Link:
 
 
 class Order:
-    def __init__(self, statements: int, cyclic: bool) -> None:
+    def __init__(self, statements: int, cyclic: bool, prefetched: int = 0) -> None:
+        self.prefetched = prefetched
+        """How many of the first statements are loads that are issued one execution early."""
         self.period, self.cyclic = at(statements, Tick.STALL), cyclic
         self.links: list[Link] = []
         self.barriers: dict[Pipe, list[int]] = defaultdict(list)
@@ -62,9 +64,10 @@ class Order:
                     continue
                 done = (rounds + link.distance) * self.period + link.wait_at
                 for target in Pipe if link.dst is Pipe.S else (link.dst,):  # S issues all later work
-                    reached[target] = min(reached.get(target, NEVER), done)
-                    if done < ready.get(target, NEVER):
-                        ready[target] = done
+                    held = done + self.period * (bool(self.prefetched) and link.dst is Pipe.S and target is Pipe.MTE2)
+                    reached[target] = min(reached.get(target, NEVER), held)
+                    if held < ready.get(target, NEVER):
+                        ready[target] = held
                         pending.append(target)
         return reached.get(dst, NEVER)
 

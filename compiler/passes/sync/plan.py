@@ -40,10 +40,14 @@ class _Need:
 
 
 def plan_block(
-    graph: Dependences, core: Core, must_order: Callable[[Dependence], bool], inner: dict[int, Plan]
+    graph: Dependences,
+    core: Core,
+    must_order: Callable[[Dependence], bool],
+    inner: dict[int, Plan],
+    prefetched: int = 0,
 ) -> Plan:
     """`inner` has the plans of nested blocks, by the `id` of their graphs."""
-    plan = Plan(Order(len(graph.block), graph.cyclic))
+    plan = Plan(Order(len(graph.block), graph.cyclic, prefetched))
     order = plan.order
     _add_existing(graph, core, order, inner)
 

@@ -31,7 +31,7 @@ def tile_gemm(gemm: Op, after: Parallel | None, tiler: Tiler) -> Launch:
     if any(share_bytes(gemm["c"].buffer, gemm[name].buffer) for name in "ab"):
         raise CompileError(f"{gemm['c'].buffer.name} is both the result of this gemm and an operand", gemm.loc)
     epilogue = epilogue_of(gemm, after, tiler)
-    problem, platform = _problem(gemm, epilogue), context.platform
+    problem, platform = _problem(gemm, epilogue, context.options.portable), context.platform
     if not tiler.enabled:
         return Writer(gemm, epilogue, plain_plan(problem, platform), Layout(1, frozenset(), 0), tiler).launch()
     ranked = ranked_plans(problem, platform)
@@ -50,7 +50,7 @@ def tile_gemm(gemm: Op, after: Parallel | None, tiler: Tiler) -> Launch:
     return writer.launch()
 
 
-def _problem(gemm: Op, epilogue: Epilogue) -> Problem:
+def _problem(gemm: Op, epilogue: Epilogue, is_portable: bool) -> Problem:
     a, c = gemm["a"], gemm["c"]
     k = a.extents[-1 - gemm.flag("transpose_a")]
     *batch, m, n = map(size_of, c.extents)
@@ -70,6 +70,7 @@ def _problem(gemm: Op, epilogue: Epilogue) -> Problem:
         epilogue.summary(c),
         bool(constant(k)),
         is_static,
+        is_portable,
     )
 
 

@@ -141,7 +141,7 @@ def _bias(term: Expr, loop: Parallel, store: Store, tiler: Tiler) -> View | None
     whole_row = column == identity_indices(loop)[-1] and compare("le", loop.extents[-1], load.buffer.shape[-1]) == TRUE
     if not whole_row or any(index != ZERO for index in lead) or len(load.indices) != len(load.buffer.shape):
         return None
-    if not OPCODES["load_bias"].supports(tiler.context.platform.arch, load.dtype):
+    if tiler.context.options.portable or not OPCODES["load_bias"].supports(tiler.context.platform.arch, load.dtype):
         return None
     return view(load.buffer, [0] * len(load.indices), [*(1 for _ in lead), loop.extents[-1]])
 

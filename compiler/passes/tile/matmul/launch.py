@@ -19,7 +19,7 @@ from compiler.ir.nodes import Assign, Block, Buffer, Expr, For, If, Launch, Op, 
 from compiler.operations.convolution import LOAD_TABLE
 from compiler.operations.copy import COPY
 from compiler.operations.lifetime import DISCARD
-from compiler.operations.matrix import MMA
+from compiler.operations.matrix import GEMM, MMA
 from compiler.operations.record import with_arguments
 from compiler.operations.sync import SYNC_ALL
 from compiler.passes.cores.direct_paths import has_direct_paths
@@ -64,6 +64,7 @@ class Writer:
         )
         *batch, self.m, self.n = gemm["c"].extents
         self.k = gemm["a"].extents[-1 - gemm.flag("transpose_a")]
+        self.portable = tiler.context.options.portable
         self.dtype = gemm["a"].buffer.dtype
         down, across = ceil_div(self.m, plan.tile_m), ceil_div(self.n, plan.tile_n)
         parts = constant(ceil_div(self.k, plan.split_k)) if plan.split_k else 1
@@ -170,7 +171,8 @@ class Writer:
         top, left = place.row * plan.tile_m, place.column * plan.tile_n
         size = self._extent(top, plan.tile_m, self.m), self._extent(left, plan.tile_n, self.n)
         sums, corner, lead = view(self.total, (0, 0), size), [*place.batch, top, left], [1] * len(place.batch)
-        yield self._on_cube(self._discard(sums))
+        if not self.portable:
+            yield self._on_cube(self._discard(sums))
         bias = None
         if folded and folded.bias and not plan.through_ub:
             bias = whole(tiler.buffer(f"{folded.bias.buffer.name}_bt", self.total.dtype, (plan.tile_n,), Memory.BT))
@@ -178,6 +180,8 @@ class Writer:
         yield self._chunks(place, (top, left), sums, bias, renews)
 
         def store(target: View, relu: bool = False) -> Op:
+            if self.portable:
+                return COPY(src=whole(self.total), dst=target, relu=relu, loc=self.loc)
             return COPY(src=sums, dst=target, relu=relu, unit_flag=WAIT_AND_FLIP, packed=True, loc=self.loc)
 
         if self.partials:
@@ -202,7 +206,7 @@ class Writer:
         name, tiles = f"{self.gemm['c'].buffer.name}_tiles", (self.blocks, plan.tile_m, plan.tile_n)
         workspace = replace(tiler.buffer(name, dtype, tiles, Memory.GM), handoff=True)
         own = view(workspace, (tiler.block, tiler.sub_block * shape[0], 0), (1, *shape))
-        copy = store(view(workspace, (tiler.block, 0, 0), (1, *size)), relu)
+        copy = store(view(workspace, (tiler.block, 0, 0), (1, *(self.total.shape if self.portable else size))), relu)
         return copy, finish_tile(self.epilogue, own, expr(shape[0]), corner, room, tiler)
 
     def _extent(self, start: Expr, size: int, total: Expr) -> Expr:
@@ -259,6 +263,9 @@ class Writer:
 
     def _load(self, source: View, tile: Buffer, bypass: bool) -> Stmt:
         """With an empty K the result is one product of zeros, since a multiply of nothing would not clear it."""
+        if self.portable:  # whole tiles are multiplied, so a ragged K needs zeros
+            pad = None if constant(self.k) and constant(self.k % self.plan.tile_k) == 0 else const(0, self.dtype)
+            return COPY(src=source, dst=whole(tile), pad=pad, loc=self.loc)
         load = COPY(src=source, dst=whole(tile), l2_bypass=bypass, loc=self.loc)
         nothing = replace(source, extents=(*source.extents[:-1], ZERO))
         zeros = COPY(src=nothing, dst=whole(tile), pad=const(0, self.dtype), loc=self.loc)
@@ -268,6 +275,10 @@ class Writer:
         self, staged: dict[str, Buffer], depth: Expr, sums: View, bias: View | None, is_first: Expr, is_last: Expr
     ) -> Stmt:
         plan, tiler = self.plan, self.tiler
+        if self.portable:
+            transposes = {name: self.gemm.flag(name) for name in ("transpose_a", "transpose_b")}
+            tiles = {name: whole(tile) for name, tile in staged.items()}
+            return GEMM(**tiles, c=whole(self.total), init=is_first, **transposes, loc=self.loc)
         count = ceil_div(depth, plan.step_k)
         loop = For(tiler.var("step"), ZERO, count, (), stages=2, loc=self.loc)
         outer, tiler.ranges = tiler.ranges, inside(loop, tiler.ranges)

@@ -117,6 +117,8 @@ def _shapes(problem: Problem, platform: Platform) -> Iterator[Plan]:
             continue
         shape = Plan(m, n, step, step)
         yield shape
+        if problem.is_portable:
+            continue
         down, across = ceil_div(problem.m, m), ceil_div(problem.n, n)
         tiles = problem.batch * down * across
         for name, side, uses in (("a", m, across), ("b", n, down)):
@@ -177,7 +179,7 @@ def _feeds(name: str, shape: Plan, model: Model) -> Iterator[Feed]:
     )
     width = min(problem.k * problem.dtype.size, 512) if operand.along_k else min(side, extent) * problem.dtype.size
     yield Feed.DIRECT
-    if model.slowdown("gm_to_l1", operand.rows, width) > _SLOW:
+    if not problem.is_portable and model.slowdown("gm_to_l1", operand.rows, width) > _SLOW:
         reread = other > other_side or operand.matrices < problem.batch
         if reread and (problem.k if operand.along_k else extent) < ND2NZ_PITCH - 512:
             yield Feed.PACK

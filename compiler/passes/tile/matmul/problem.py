@@ -70,3 +70,5 @@ class Problem:
     result: Result
     k_is_known: bool
     is_static: bool
+    is_portable: bool
+    """The kernel is to be written back out as TileLang-Ascend, which has only the plain plans."""

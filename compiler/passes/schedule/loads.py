@@ -3,32 +3,19 @@
     vexp a, a; vadd b, a, a; copy_gm_ub c, X   ->   copy_gm_ub c, X; vexp a, a; vadd b, a, a
 
 The scalar unit issues in order and stalls on a full queue, so a load that stands behind a long run of vector
-work starts late. Only compiler-made launches and those at opt_level 2 change: an author's order is their own.
+work starts late.
 """
 
 from compiler.analysis.access import is_discard, pipe_of
 from compiler.analysis.dependence import Dependences
-from compiler.analysis.ranges import map_streams
-from compiler.ir.arithmetic import Ranges
-from compiler.ir.nodes import Block, Instr, Kernel, Launch, Scope, Stmt
+from compiler.ir.nodes import Block, Instr, Stmt
 from compiler.ir.traverse import blocks_of, buffers_in, statements, with_blocks
 from compiler.options import Context
-from isa_spec.machine import Memory, Pipe
+from isa_spec.machine import Pipe
 from isa_spec.record import Effect
 
 
-def run(kernel: Kernel, context: Context) -> Kernel:
-    def schedule(launch: Launch, scope: Scope, ranges: Ranges) -> Block:
-        on_chip = [buffer for buffer in buffers_in(scope) if buffer.memory is not Memory.GM]
-        ours = context.options.opt_level >= 2 or all(buffer.temporary for buffer in on_chip)
-        if not (launch.auto_sync and ours and context.enabled("schedule")):
-            return scope.body
-        return _hoist_loads(Dependences(scope.body, ranges))
-
-    return map_streams(kernel, schedule)
-
-
-def _hoist_loads(graph: Dependences) -> Block:
+def hoist_loads(graph: Dependences, context: Context) -> Block:
     order: list[int] = []
     for position, stmt in enumerate(graph.block):
         place = len(order)
@@ -40,8 +27,11 @@ def _hoist_loads(graph: Dependences) -> Block:
             place = len(order)
             while place and order[place - 1] not in needs and _can_pass(graph.block[order[place - 1]], stmt):
                 place -= 1
+            if not all(is_discard(graph.block[passed]) for passed in order[place:]):
+                context.explain("schedule", "this load is issued before work that it does not depend on", stmt.loc)
         order[place:place] = moving
-    return tuple(with_blocks(graph.block[position], map(_hoist_loads, graph.inner[position])) for position in order)
+    inner = [[hoist_loads(part, context) for part in parts] for parts in graph.inner]
+    return tuple(with_blocks(graph.block[position], inner[position]) for position in order)
 
 
 def _share_buffers(a: Stmt, b: Stmt) -> bool:
