@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+import tilelang
 import tilelang.language as T
 from benchmarks.optimiser import naive
 from benchmarks.optimiser.pipelined import stream
 from benchmarks.silicon.matmul import matmul
 from benchmarks.silicon.vector import gelu_steps
+from compiler.ir.nodes import Buffer
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,7 @@ NAMES = (
 
 
 def pair(name: str, cores: int, trips: int) -> Pair:
-    """Each of `cores` blocks of the twin does about `trips` tiles. A product's last parameter is its result."""
+    """Each of `cores` blocks of the twin does about `trips` tiles."""
     rows, size = 16 * trips, (128 * cores, 256 * max(trips // 8, 2), 1024)
 
     def by_hand(gelu: bool = False) -> T.PrimFunc:
@@ -60,7 +64,7 @@ def pair(name: str, cores: int, trips: int) -> Pair:
             return Pair(naive.add_in_a_loop(rows, 1024, 8, cores), stream(rows, 1024, 8, cores, "float16", _add, 2))
         case 2:
             rows *= 4
-            return Pair(naive.add_in_a_loop(rows, 1024, 32, 1), stream(rows, 1024, 16, 1, "float16", _add, 2))
+            return Pair(naive.add_in_a_loop(rows, 1008, 32, 1), stream(rows, 1008, 16, 1, "float16", _add, 2))
         case 3:
             rows *= cores
             return Pair(naive.gelu_by_blocks(rows, 1024, 8), stream(rows, 1024, 8, cores, "float32", _gelu))
@@ -75,3 +79,23 @@ def pair(name: str, cores: int, trips: int) -> Pair:
         case 8:
             return Pair(naive.matmul_gelu(size, (128, 256, 256), cores), by_hand(gelu=True))
     return Pair(naive.matmul_gelu_by_blocks(size, (128, 256, 256)), by_hand(gelu=True))
+
+
+def _expected(name: str, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    if name.startswith("add"):
+        return first + second
+    if name.startswith("softmax"):
+        return np.exp(first) / np.exp(first).sum(1, keepdims=True)
+    x = first @ second.T if name.startswith("matmul") else first
+    return x / (1 + np.exp(-1.595769 * (x + 0.044715 * x**3))) if "gelu" in name else x
+
+
+def check(name: str, platform: str) -> None:
+    """Run a pair at a small size with every hazard an error, the naive one at level 2, and compare with NumPy."""
+    both = pair(name, cores=2, trips=4)
+    for function, opt_level in ((both.naive, 2), (both.twin, 1)):
+        rng, params = np.random.default_rng(0), function.kernel.params
+        tensors = [(rng.integers(-2, 3, p.dims) / 8).astype(p.dtype.numpy) for p in params if isinstance(p, Buffer)]
+        expected = _expected(name, *(each.astype(np.float64) for each in tensors[:2]))
+        tilelang.compile(function, platform=platform, opt_level=opt_level, checks="error")(*tensors)
+        np.testing.assert_allclose(tensors[-1], expected, rtol=1e-3, atol=1e-6, err_msg=name)

@@ -7,11 +7,11 @@ dependence graph, all the instructions of one depth share a barrier.
 """
 
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, product
 
 import networkx as nx
 
-from compiler.analysis.access import is_discard, pipe_of
+from compiler.analysis.access import is_discard, own_accesses, pipe_of
 from compiler.analysis.dependence import Dependences
 from compiler.analysis.liveness import ALWAYS, Liveness, peak_bytes
 from compiler.analysis.ranges import after, inside
@@ -71,9 +71,14 @@ def _by_depth(run: Block, ranges: Ranges, decisions: list[Decision]) -> Block:
         return run
     graph: nx.DiGraph = nx.DiGraph(Dependences(run, ranges).graph)
     before = _barriers(work, graph)
-    touched = [{buffer.storage for buffer in buffers_in(stmt)} for stmt in run]
-    for position in set(range(len(run))).difference(work):  # a discard keeps its place among its buffer's uses
-        others = (other for other in range(len(run)) if other != position and touched[other] & touched[position])
+    touched = [own_accesses(stmt, ranges) for stmt in run]
+
+    def meet(one: int, other: int) -> bool:
+        pairs = product(touched[one], touched[other])
+        return any(a.buffer == b.buffer and a.region.meets(b.region, ranges) for a, b in pairs)
+
+    for position in set(range(len(run))).difference(work):  # a discard keeps its place among the uses of its bytes
+        others = (other for other in range(len(run)) if other != position and meet(position, other))
         graph.add_edges_from((min(position, other), max(position, other)) for other in others)
     depth: dict[int, int] = {}
     for position in range(len(run)):

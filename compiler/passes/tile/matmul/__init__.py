@@ -8,6 +8,7 @@ from compiler.ir.build import constant
 from compiler.ir.nodes import Launch, Op, Parallel
 from compiler.passes.infer_scopes import check_multiply_types
 from compiler.passes.tile.grid import Tiler
+from compiler.passes.tile.matmul.batches import stacked
 from compiler.passes.tile.matmul.cost import L2_SHARE
 from compiler.passes.tile.matmul.epilogue import Epilogue, epilogue_of
 from compiler.passes.tile.matmul.explain import explain_plan
@@ -30,6 +31,8 @@ def tile_gemm(gemm: Op, after: Parallel | None, tiler: Tiler) -> Launch:
     check_multiply_types(gemm, context)
     if any(share_bytes(gemm["c"].buffer, gemm[name].buffer) for name in "ab"):
         raise CompileError(f"{gemm['c'].buffer.name} is both the result of this gemm and an operand", gemm.loc)
+    if tiler.enabled and not context.options.portable:
+        gemm, after = stacked(gemm, after, tiler)
     epilogue = epilogue_of(gemm, after, tiler)
     problem, platform = _problem(gemm, epilogue, context.options.portable), context.platform
     if not tiler.enabled:

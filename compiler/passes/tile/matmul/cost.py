@@ -97,6 +97,16 @@ class Model:
         cores = self.platform.cube_cores
         return work / tasks * ceil_div(tasks, cores) + self.launch(min(tasks, cores))
 
+    def hides_misses(self, plan: Plan, band: int) -> bool:
+        """Whether the multiplies still set the pace if each wave of tiles, `band` high, gets its operands from HBM."""
+        cores, sides = self.platform.cube_cores, plan.tile_m + plan.tile_n
+        multiplying = plan.tile_m * plan.tile_n / FRACTAL_ROWS**2 / BLOCK * self.fractal_cycles  # for a byte of K
+        fetched = band * plan.tile_m + cores / band * plan.tile_n
+        load, missing = fetched / self.hbm_rate / multiplying, fetched / (cores * sides)
+        row = self.transfer("gm_to_l1", _SAMPLE_ROWS, self.aligned.alignment, self.aligned)
+        loading = sides * row.cycles(missing * self.miss_weight(load)[1]) / (_SAMPLE_ROWS * self.aligned.alignment)
+        return load < 0.5 and loading < 0.8 * multiplying
+
     def launch(self, blocks: int) -> float:
         return (self.value("launch.start") + blocks * self.value("launch.per_core")) * self.platform.clock_mhz
 

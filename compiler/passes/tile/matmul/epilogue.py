@@ -7,7 +7,7 @@ from functools import reduce
 
 from compiler.analysis.ranges import inside
 from compiler.analysis.regions import share_bytes
-from compiler.ir.arithmetic import compare, minimum
+from compiler.ir.arithmetic import bounds, compare, minimum
 from compiler.ir.build import FALSE, ONE, TRUE, ZERO, call, cast, const, expr, view, whole
 from compiler.ir.nodes import Assign, Block, Buffer, Call, Const, Expr, For, Load, Op, Parallel, Stmt, Store, View
 from compiler.ir.traverse import find, is_pure, rewrite, rewrite_statements, substitute, uses
@@ -81,8 +81,8 @@ def epilogue_of(gemm: Op, after: Parallel | None, tiler: Tiler) -> Epilogue:
     if init != TRUE:
         value = call("select", init, value, call("add", cast(Load(c.buffer, own), accumulator), value))
     loop = replace(loop, body=(Store(c.buffer, own, cast(value, c.buffer.dtype), loc=gemm.loc), *loop.body))
-    written = {store.buffer for store in find(loop.body, Store) if not store.buffer.alias_of}
-    loop = forward_stores(loop, written - tiler.needed, tiler.context.names)
+    private = {store.buffer for store in find(loop.body, Store) if store.buffer.storage not in tiler.needed}
+    loop = forward_stores(loop, private, tiler.context.names)
     folded = "it adds to the old result" if init != TRUE else _fold(loop, product, tiler)
     return Epilogue(loop, product, *((None, folded) if isinstance(folded, str) else (folded, "")))
 
@@ -120,11 +120,11 @@ def _fold(loop: Parallel, product: Load, tiler: Tiler) -> Folded | str:
 
 
 def _swept(store: Store, loop: Parallel) -> View | None:
-    """The box that a store fills, if its indices are the loop's in their order, and it stays inside the tensor."""
+    """The box that a store fills, if its indices are the loop's in their order, from a corner inside the tensor."""
     if len(store.indices) != len(loop.vars):
         return None
     origin = [index - own for index, own in zip(store.indices, identity_indices(loop), strict=True)]
-    if any(uses(start, loop.vars) or not is_pure(start) for start in origin):
+    if any(uses(start, loop.vars) or not is_pure(start) or bounds(start)[0] < 0 for start in origin):
         return None
     return view(store.buffer, origin, loop.extents)
 
@@ -141,7 +141,10 @@ def _bias(term: Expr, loop: Parallel, store: Store, tiler: Tiler) -> View | None
     whole_row = column == identity_indices(loop)[-1] and compare("le", loop.extents[-1], load.buffer.shape[-1]) == TRUE
     if not whole_row or any(index != ZERO for index in lead) or len(load.indices) != len(load.buffer.shape):
         return None
-    if tiler.context.options.portable or not OPCODES["load_bias"].supports(tiler.context.platform.arch, load.dtype):
+    if not OPCODES["load_bias"].supports(tiler.context.platform.arch, load.dtype):
+        return None
+    if tiler.context.options.portable:
+        tiler.context.explain("portable", "the bias table", loop.loc, taken=False)
         return None
     return view(load.buffer, [0] * len(load.indices), [*(1 for _ in lead), loop.extents[-1]])
 

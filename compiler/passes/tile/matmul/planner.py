@@ -203,12 +203,13 @@ def ranked_bands(problem: Problem, plan: Plan, platform: Platform) -> list[int]:
     """How many rows of tiles the cores finish, column by column, before they go on to the next rows.
 
     A squarish wave of tiles reads the least at a time. If B does not stay in L2, each band reads it again, so then
-    bands are as tall as L2 allows.
+    bands are as tall as L2 allows, unless the multiplies hide even those loads.
     """
     down, size = ceil_div(problem.m, plan.tile_m), problem.dtype.size
     room = L2_SHARE * platform.l2_bytes
     square = max(round(math.sqrt(platform.cube_cores * plan.tile_n / plan.tile_m)), 1)
     tallest = max(int(room / (plan.tile_m * problem.k * size)), square)
-    heights = [square, tallest] if problem.n * problem.k * size <= room else [tallest, square]
+    rereading_is_free = problem.n * problem.k * size <= room or Model(platform, problem).hides_misses(plan, square)
+    heights = [square, tallest] if rereading_is_free else [tallest, square]
     even = (ceil_div(down, ceil_div(down, height)) for height in (*heights, tallest // 2 or 1, 2 * square, 1))
     return list(dict.fromkeys(even))
