@@ -1,27 +1,5 @@
-"""How each operation becomes instructions. Importing a module here registers its lowerings."""
+"""How each operation becomes instructions. Each module here registers its own lowerings."""
 
-from compiler.lowering import (
-    convolution,
-    copies,
-    maps,
-    multiply,
-    printing,
-    rearrange,
-    reductions,
-    sorting,
-    strided,
-    transcendental,
-)
+from isa_spec.registry import import_modules_of
 
-__all__ = [
-    "convolution",
-    "copies",
-    "maps",
-    "multiply",
-    "printing",
-    "rearrange",
-    "reductions",
-    "sorting",
-    "strided",
-    "transcendental",
-]
+import_modules_of(__name__)

@@ -1,45 +1,8 @@
 """The instruction set: one record per instruction, in a module per unit."""
 
-from isa_spec.instructions import (
-    cube,
-    direct,
-    dma,
-    fixpipe,
-    img2col,
-    printing,
-    scalar,
-    simd,
-    simt,
-    simt_arithmetic,
-    sync,
-    tables,
-    vector,
-    vector_cross_lane,
-    vector_int4,
-    vector_partial_reduce,
-    vector_rearrange,
-    vector_sort,
-)
 from isa_spec.record import OPCODES
+from isa_spec.registry import import_modules_of
 
-__all__ = [
-    "OPCODES",
-    "cube",
-    "direct",
-    "dma",
-    "fixpipe",
-    "img2col",
-    "printing",
-    "scalar",
-    "simt",
-    "simt_arithmetic",
-    "simd",
-    "sync",
-    "tables",
-    "vector",
-    "vector_cross_lane",
-    "vector_int4",
-    "vector_partial_reduce",
-    "vector_rearrange",
-    "vector_sort",
-]
+__all__ = ["OPCODES"]
+
+import_modules_of(__name__)
