@@ -245,3 +245,20 @@ def test_tilelang_ascend_gets_plain_vector_work_and_refuses_register_operations(
     assert "T.tile.exp" in tilelang.emit_tilelang(on_tiles(in_a_region, (64,))).source
     with pytest.raises(tilelang.CompileError, match="call_simd cannot be written"):
         tilelang.emit_tilelang(on_tiles(by_hand, (64,)))
+
+
+@pytest.mark.parametrize("cols", [40, 600])
+def test_a_reduction_may_replace_the_column_that_its_own_loop_reads(cols):
+    @T.macro
+    def one_column(x, y):
+        column = T.alloc_shared((5,), "float32")
+        T.reduce_max(x, column, dim=1)
+        for i, j in T.Parallel(5, cols):
+            y[i, j] = T.exp(x[i, j] - column[i])
+        T.reduce_sum(y, column, dim=1)
+        for i, j in T.Parallel(5, cols):
+            y[i, j] = y[i, j] / column[i]
+
+    kernel, x = on_tiles(one_column, (5, cols)), RNG.standard_normal((5, cols), np.float32)
+    np.testing.assert_allclose(kernel(x), softmax(x), rtol=1e-5)
+    assert mnemonics(kernel).count("rbarrier") == 2

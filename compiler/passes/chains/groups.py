@@ -37,11 +37,12 @@ class Group:
 
     @classmethod
     def _checked(cls, shape: Shape, members: list[Member], ranges: Ranges) -> Group:
-        for writer in members:
-            for other in members:
+        for position, writer in enumerate(members):
+            for other_position, other in enumerate(members):
                 touched = [*other.sources, *([] if other is writer else [other.dst])]
                 for operand in touched[: -1 if other is writer and other.accumulates else None]:
-                    is_same_lane = operand == writer.dst and not writer.how
+                    is_read_first = other_position < position and operand != other.dst  # before its row is over
+                    is_same_lane = operand == writer.dst and (is_read_first or not writer.how)
                     if not is_same_lane and overlap(writer.views[writer.dst], other.views[operand], ranges):
                         raise NotRegisters(f"it reads other lanes of {operand.buffer.name} than it writes")
         return cls(shape, members, ranges)
