@@ -157,7 +157,7 @@ def clear_of_conflicts(
                 break
         if (cost := clashes.total(trial)) < least:
             best, least = trial, cost
-    if before > _SLIGHT * clashes.work:
+    if large and before > _SLIGHT * clashes.work:
         shares = f"about {least / clashes.work:.0%} of vector work, from {before / clashes.work:.0%}"
         context.explain(
             "plan-memory", f"place UB buffers clear of bank conflicts: {shares}", large[0].loc, least < before

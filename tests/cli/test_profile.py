@@ -50,7 +50,7 @@ def test_diff_fails_beyond_its_threshold(tilelang, after, threshold, status):
     "text, message",
     [
         ("", "not JSON"),
-        ("[1]", "no format number"),
+        ("[1]", "is no number"),
         ('{"format": 2, "duration_us": 1}', "reads up to 1"),
         ('{"format": 1, "duration_us": NaN}', "duration_us must be a number"),
         ('{"format": 1}', "duration_us must be a number"),

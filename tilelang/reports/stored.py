@@ -19,9 +19,9 @@ def read_profile(path: Path) -> dict[str, Any]:
         raise ArgumentError(f"{path} is not a profile: it is not JSON ({error}); {_HINT}") from None
     if isinstance(data, dict) and "error" in data:
         raise ArgumentError(f"{path} is from a run that failed: {str(data['error']).partition(chr(10))[0]}")
-    if not isinstance(data, dict) or type(data.get("format")) is not int:
-        raise ArgumentError(f"{path} is not a profile: it has no format number; {_HINT}")
-    if not 1 <= data["format"] <= FORMAT_VERSION:
+    if not isinstance(data, dict) or not is_amount(data.get("format")):
+        raise ArgumentError(f'{path} is not a profile: its "format" is no number; {_HINT}')
+    if data["format"] not in range(1, FORMAT_VERSION + 1):
         raise ArgumentError(f"{path} has format {data['format']}, and this release reads up to {FORMAT_VERSION}")
     if not is_amount(data.get("duration_us")):
         raise ArgumentError(f"{path}: duration_us must be a number of 0 or more, not {data.get('duration_us')!r:.40}")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from backend_sim import KernelFault, Simulator, progress
 from backend_sim.detail.recording import Change
-from compiler.errors import InternalError
+from compiler.errors import CompileError
 from compiler.ir.nodes import Kernel, Launch
 from compiler.options import Options
 from isa_spec.listing import Listing, Location
@@ -111,9 +111,11 @@ class Case:
         progress.tell("trying changes")
         try:
             return self.listing if changed == self.source else changed.listing()
-        except (ValueError, InternalError) as error:
+        except CompileError as error:
             logger.debug("a trial did not compile: %s", error)
-            return None
+        except Exception as error:  # the user's own kernel compiled, and its report must not be lost
+            logger.warning("advice may be missing, as the compiler failed on a changed kernel: %r", error)
+        return None
 
     def with_ir(self, kernel: Kernel, options: Options | None = None) -> float | None:
         listing = self.compiled(kernel, options)
