@@ -119,7 +119,7 @@ class Case:
 
     def with_ir(self, kernel: Kernel, options: Options | None = None) -> float | None:
         listing = self.compiled(kernel, options)
-        return listing and self.with_listing(listing, options)
+        return None if listing is None else self.with_listing(listing, options)
 
     def with_listing(self, listing: Listing, options: Options | None = None) -> float | None:
         if listing == self.listing:
