@@ -9,7 +9,7 @@ from compiler.lowering.operand import Operand, is_contiguous, start_of, static_s
 from compiler.lowering.recipes import reinterpret
 from compiler.lowering.runs import may_overlap, packed, result_run, scratch_run, source_run
 from compiler.lowering.strip import flat_mask
-from compiler.operations.rearrange import GATHER, PICK, TRANSPOSE
+from compiler.operations.rearrange import DEAL, GATHER, PICK, TRANSPOSE
 from isa_spec.dtypes import DType
 from isa_spec.instructions.vector import MOST_REPEATS, WORDS
 from isa_spec.instructions.vector_rearrange import MOST_PACKED_LANES, PATTERNS, TRANSPOSE_SIDE
@@ -90,3 +90,38 @@ def lower_transpose(b: Builder, op: Op) -> None:
     ):
         if height and width:
             compute(b, [height, width], dst.moved(top, left), turned.moved(top, left))
+
+
+@lowers(DEAL)
+def lower_deal(b: Builder, op: Op) -> None:
+    """Sixteen long runs are transposed, which makes each element a group of 16. Block copies then sort the groups."""
+    side, width, undo = TRANSPOSE_SIDE, b.greatest(op["width"]), op.flag("undo")
+    rows, columns = (start_of(op[name]) for name in (("dst", "src") if undo else ("src", "dst")))
+    length = b.greatest(product(op["src"].extents)) // side
+    count, group = length // width, side * rows.dtype.size // BLOCK
+    turned = columns if width == 1 else scratch_run(b, rows.dtype, length * side, "turned")
+
+    def transpose() -> None:
+        names = ("dst", "a") if undo else ("a", "dst")
+        strides = {f"{names[0]}_row": length // side * group, f"{names[0]}_rep": group}
+        strides |= {f"{names[1]}_row": group, f"{names[1]}_rep": side * group}
+        for first, repeats in b.chunks(length // side, MOST_REPEATS):
+            places = dict(zip(names, (rows.moved(first * side), turned.moved(first * side * side)), strict=True))
+            b.instr(
+                f"vtranspose.{rows.dtype.raw}", places["dst"].address, places["a"].address, repeat=repeats, **strides
+            )
+
+    def sort() -> None:
+        # Group k * width + j of `turned` is group j * count + k of `columns`. Each copy takes the longer axis.
+        axes = sorted([(width, 1, count), (count, width, 1)])
+        (copies, *outer), (bursts, *inner) = ((n, *(steps if undo else steps[::-1])) for n, *steps in axes)
+        dst, src = (turned, columns) if undo else (columns, turned)
+        with b.loop(copies, "column") as index:
+            addresses = (
+                place.moved(index * step * side).address for place, step in zip((dst, src), outer, strict=True)
+            )
+            gaps = {name: (step - 1) * group for name, step in zip(("dst_gap", "src_gap"), inner, strict=True)}
+            b.instr("copy_ub_ub", *addresses, bursts=bursts, blocks=group, **gaps)
+
+    for step in ((sort, transpose) if undo else (transpose, sort)) if width > 1 else (transpose,):
+        step()

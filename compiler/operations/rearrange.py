@@ -10,7 +10,7 @@ from compiler.ir.arithmetic import product
 from compiler.ir.nodes import Op
 from compiler.operations.record import operation
 from isa_spec.footprint import Use
-from isa_spec.instructions.vector_rearrange import PATTERNS
+from isa_spec.instructions.vector_rearrange import PATTERNS, TRANSPOSE_SIDE
 
 if TYPE_CHECKING:
     from compiler.interpreter.core import CoreState
@@ -47,3 +47,15 @@ def TRANSPOSE(core: CoreState, op: Op) -> None:
     """`dst[j, i] = src[i, j]` on the last two axes. Earlier extents are 1."""
     values = core.read(op["src"])
     core.write(op["dst"], values.reshape(values.shape[-2:]).T)
+
+
+@operation("deal", src=Use.READ, dst=Use.WRITE)
+def DEAL(core: CoreState, op: Op) -> None:
+    """Transpose flat `src`, as rows of `width`, with those rows in the order that the vector unit finds quickest.
+
+    Of 16 * n rows, row `n * lane + k` becomes column `16 * k + lane`. `n * width` is a multiple of 16, and both sides
+    are aligned runs. `undo` asks for the inverse.
+    """
+    width = core.scalar(op["width"])
+    shape = (width, -1, TRANSPOSE_SIDE) if op.flag("undo") else (TRANSPOSE_SIDE, -1, width)
+    core.write_flat(op["dst"], core.read_flat(op["src"]).reshape(shape).transpose().copy())

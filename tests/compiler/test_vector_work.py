@@ -103,6 +103,17 @@ def test_rows_of_a_symbolic_length_are_read_once_where_they_fit():
     assert kernel.estimate(m=500, n=3000).gm_bytes == 2 * 500 * 3000 * 4
 
 
+def test_running_results_start_whole_when_a_symbolic_row_is_short():
+    n = T.symbolic("n")
+
+    @T.prim_func
+    def main(X: T.Tensor((7, n), "int32"), least: T.Tensor((7,), "int32")):
+        T.reduce_min(X, least, dim=1)
+
+    x = 10 + whole_numbers((7, 37), "int32")
+    np.testing.assert_array_equal(build(main, opt_level=0)(x), x.min(1))
+
+
 def test_a_running_sum_is_no_reduction():
     @T.prim_func
     def main(X: T.Tensor((9, 40), F32), Y: T.Tensor((9, 40), F32)):

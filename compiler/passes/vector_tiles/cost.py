@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from compiler.lowering.costs import VectorCosts
-from compiler.passes.vector_tiles.slots import Assigned, Depths, Slot
+from compiler.passes.vector_tiles.slots import Assigned, Depths
 from compiler.passes.vector_tiles.tiles import Tile, Value
 from compiler.passes.vector_tiles.transfers import Traffic, Transfer
 from compiler.passes.vector_tiles.work import Work
@@ -14,6 +14,7 @@ from isa_spec.platform import VECTOR_CORES_PER_CUBE
 
 _BANK_ROOM = 2 * REPEAT  # that placement may leave before a large buffer
 _SYNC_CYCLES = 60  # of flags and loop control in each trip
+_SETTLING_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Room:
             return size + _BANK_ROOM * (size > 4 * _BANK_ROOM)
 
         def own(stage: Assigned) -> int:
-            slots = sum(room(s.value, s.versions(depths) if depths and stage.repeats else 1) for s in stage.distinct)
+            slots = sum(room(s.value, s.versions(depths if stage.repeats else None)) for s in stage.distinct)
             return slots + max((self._scratch(work, tile) for work in stage.works), default=0)
 
         return sum(map(room, kept)) + max(map(own, stages), default=0)
@@ -63,9 +64,9 @@ class Clock:
         value = self.platform.value
         self.hbm_rate = self.platform.hbm_bandwidth / (self.platform.clock_mhz * 1e6)
         self.hit_latency, self.store_latency = costs.latency("gm_to_ub"), costs.latency("ub_to_gm")
-        self.miss_latency = self.hit_latency + value("gm.hbm_latency") + value("gm.hbm_loaded_delay")
+        self.idle_delay, self.busy_delay = value("gm.hbm_latency"), value("gm.hbm_loaded_delay")
         self._cycles: dict[tuple[Work, Tile], float] = {}
-        self._traffic: dict[tuple[Work, Tile, bool], Traffic] = {}
+        self._traffic: dict[tuple[Work, Tile], Traffic] = {}
 
     def launch(self, stages: list[Assigned], tile: Tile, grid: Grid, depths: Depths | None, first: bool) -> float:
         """In cycles. Only a launch's first pass misses L2, and after the `first` launch, only if L2 overflows."""
@@ -78,43 +79,54 @@ class Clock:
         return total + start_us * self.platform.clock_mhz
 
     def _stage(self, stage: Assigned, tile: Tile, grid: Grid, depths: Depths | None, misses: bool) -> float:
-        work = [self._work(each, tile) for each in stage.works]
-        loads = [self._move(each, tile, misses) for each in stage.loads]
-        stores = [self._move(each, tile, False) for each in stage.stores]
-        loading, storing = (sum(traffic.cycles for traffic in each) for each in (loads, stores))
-        fetched = sum(t.bytes for t, each in zip(loads, stage.loads, strict=True) if misses and _is_own(each))
+        work = [self._work(each, tile) for each in (*stage.works, *stage.loads, *stage.stores)]
+        loads = [(self._move(each, tile), misses and _is_own(each)) for each in stage.loads]
+        stores = [self._move(each, tile) for each in stage.stores]
+        loading, storing = sum(traffic.cycles for traffic, _ in loads), sum(traffic.cycles for traffic in stores)
+        slowing = sum(max(traffic.missing - traffic.cycles, 0) for traffic, missed in loads if missed)
+        reading = sum(traffic.bytes for traffic, missed in loads if missed) * grid.cores / self.hbm_rate
         useful = sum(min(t.bytes, tile.bytes(each.result)) for t, each in zip(stores, stage.stores, strict=True))
         write_cost = (self.overflow if grid.pieces else self.spilled) * self.platform.value("gm.write_back_cost")
-        written = sum(traffic.bytes for traffic in stores) - useful * (1 - write_cost)
-        reading = fetched * grid.cores / self.hbm_rate
-        arrival = (self.miss_latency if misses else self.hit_latency) * bool(loads)
+        writing = (sum(traffic.bytes for traffic in stores) - useful * (1 - write_cost)) * grid.cores / self.hbm_rate
         departure = (storing + self.store_latency) * bool(stores)
-        once = max(loading, reading) + arrival + sum(work) + departure
+        held = [
+            (slot.loaded, sum(work[slot.first or 0 : slot.last + 1]) + departure * slot.stored, slot.versions(depths))
+            for slot in stage.distinct
+            if slot.loaded or slot.stored
+        ]
+
+        def arrival(load: float) -> tuple[float, float]:
+            """How long a tile's loads hold the port, and when they are in, with HBM busy for this share of the time."""
+            delay = self.idle_delay + self.busy_delay * load**2
+            port = loading + slowing * delay / max(self.idle_delay + self.busy_delay, 1)
+            return port, (port + self.hit_latency + delay * misses) * bool(loads)
+
+        def period(load: float) -> float:
+            port, arrived = arrival(load)
+            turnarounds = ((arrived * is_loaded + busy) / versions for is_loaded, busy, versions in held)
+            return max(sum(work) + _SYNC_CYCLES, port, storing, *turnarounds)
+
+        first = arrival(min(reading / max(arrival(0)[1], 1), 1))
+        once = first[1] + max(reading - first[0], 0) + sum(work) + departure
         if not stage.repeats or grid.trips <= 1:
             return once
-
-        def turnaround(slot: Slot) -> float:
-            busy = sum(work[slot.first or 0 : slot.last + 1])
-            cycle = (loading + arrival) * slot.loaded + busy + departure * slot.stored
-            return cycle / (slot.versions(depths) if depths else 1)
-
-        period = max(sum(work) + _SYNC_CYCLES, loading, storing, *map(turnaround, stage.distinct))
-        share = grid.tasks / (grid.cores * grid.rounds)
-        hbm = (fetched + written) * grid.cores / self.hbm_rate * (grid.trips * share - 1)
-        steady = period * (grid.trips - 1)
-        return once + (max(steady, 0) ** 8 + max(hbm, 0) ** 8) ** (1 / 8)  # limits that are close hinder each other
+        load = 1.0
+        for _ in range(_SETTLING_STEPS):
+            load = (load + min((reading + writing) / period(load), 1)) / 2
+        hbm = (reading + writing) * max(grid.trips * grid.tasks / (grid.cores * grid.rounds) - 1, 0)
+        return once + ((period(load) * (grid.trips - 1)) ** 8 + hbm**8) ** (1 / 8)  # close limits hinder each other
 
     def _work(self, work: Work, tile: Tile) -> float:
         if (work, tile) not in self._cycles:
             self._cycles[work, tile] = work.cycles(tile, self.costs)
         return self._cycles[work, tile]
 
-    def _move(self, work: Work, tile: Tile, misses: bool) -> Traffic:
+    def _move(self, work: Work, tile: Tile) -> Traffic:
         if not isinstance(work, Transfer):
-            return Traffic(tile.parts * self.platform.value("cost.gm_to_ub.request"), 0)
-        if (work, tile, misses) not in self._traffic:
-            self._traffic[work, tile, misses] = work.traffic(tile, self.platform, misses and _is_own(work))
-        return self._traffic[work, tile, misses]
+            return Traffic(tile.parts * self.platform.value("cost.gm_to_ub.request"), 0, 0)
+        if (work, tile) not in self._traffic:
+            self._traffic[work, tile] = work.traffic(tile, self.platform)
+        return self._traffic[work, tile]
 
 
 def _is_own(work: Work) -> bool:

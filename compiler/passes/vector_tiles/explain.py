@@ -15,6 +15,7 @@ _ROWS = {
     Rows.PADDED: "copy row by row into padded rows",
     Rows.DENSE: "move each tile as one long copy, with no padding",
     Rows.REPAIRED: "load each row from a sector boundary on, and repair its ends",
+    Rows.DEALT: "move each tile as one long copy, and transpose it so that lanes run across its short rows",
 }
 _PASSES = {
     Passes.ONE: "hold the whole reduced axis in a tile, and read it once",
@@ -46,7 +47,11 @@ def explain_plan(
         compare("tile", _PASSES, plan.form.passes, "passes")
         if not any(rival.form.passes is Passes.ONE for rival in rivals):
             context.explain("tile", f"{_PASSES[Passes.ONE]}: it may not fit in UB", loc, taken=False)
-    if len({rival.form.rows for rival in rivals}) > 1 or (tile.pitch != tile.cols and tile.rows > 1):
+    if (
+        plan.nest.is_dealt
+        or len({rival.form.rows for rival in rivals}) > 1
+        or (tile.pitch != tile.cols and tile.rows > 1)
+    ):
         compare("layout", _ROWS, plan.form.rows, "rows")
     if plan.depths:
         context.explain("double-buffer", f"load a tile ahead, with {_versions(plan.depths)}", loc)

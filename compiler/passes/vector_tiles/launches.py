@@ -10,7 +10,7 @@ from compiler.options import Context
 from compiler.passes.vector_tiles.explain import explain_plan
 from compiler.passes.vector_tiles.flow import flow_of
 from compiler.passes.vector_tiles.instructions import as_instructions
-from compiler.passes.vector_tiles.nest import Nest, nests_of
+from compiler.passes.vector_tiles.nest import Nest, dealt, nests_of
 from compiler.passes.vector_tiles.plans import Plan, Planner, Surroundings
 from compiler.passes.vector_tiles.writer import Writer
 from isa_spec.listing import Location
@@ -21,6 +21,7 @@ _QUICKEST = 8
 _LONGEST_ROWS = (512, 2048, 8192)
 """Rows of a symbolic length get a one-pass version for each of these."""
 _WORTH_SAVING = 0.02
+_ROUGHNESS, _MOST_TIMED, _WORTH_TIMING_US = 1.15, 3, 30
 
 
 def tile_vector_work(
@@ -35,6 +36,8 @@ def tile_vector_work(
         return [_launch(core, 1, (), context, loc)]
     arch = context.platform.arch if context.enabled("vectorise") else None
     nests = nests_of(as_instructions(flow, arch))
+    if context.enabled("layout") and context.enabled("vectorise") and not context.options.portable:
+        nests += filter(None, map(dealt, nests[:1]))
     plan = _choose(nests, around, context, loc)
     bodies = list(Writer(plan, context, loc).bodies(core))
     along = plan.nest.along
@@ -85,16 +88,23 @@ def _choose(nests: list[Nest], around: Surroundings, context: Context, loc: Loca
         best = fewer
     cores = context.choose("tile", "vector_cores", [best, *(n for n in counts if n != best)], loc, timed=1)
     plans = plans_on(cores) or plans_on(best)
-    plan = context.choose("tile", "vector_tile", _shortlist(plans), loc, timed=1)
+    shortlist, close = _shortlist(plans)
+    is_long = plans[0].cycles > _WORTH_TIMING_US * platform.clock_mhz and context.enabled("tile")
+    plan = context.choose("tile", "vector_tile", shortlist, loc, timed=close if is_long else 1)
     explain_plan(plan, plans, around.streamed, context, loc)
     return plan
 
 
-def _shortlist(plans: list[Plan]) -> list[Plan]:
-    """The quickest few, and the quickest of each kind, so that a search has real alternatives."""
+def _shortlist(plans: list[Plan]) -> tuple[list[Plan], int]:
+    """Real alternatives for a search, and how many of the first the estimates are too rough to rank."""
+    by_layout = {(p.form.rows, p.form.passes, p.nest.row): p for p in reversed(plans)}
     by_kind = {(p.form.rows, p.form.passes, p.reuse, p.depths): p for p in reversed(plans)}
-    by_name = {str(plan): plan for plan in reversed([*plans[:_QUICKEST], *by_kind.values()])}
-    return sorted(by_name.values(), key=lambda plan: (plan.cycles, plan.bytes))
+    close = [p for p in sorted(by_layout.values(), key=lambda p: p.cycles) if p.cycles < _ROUGHNESS * plans[0].cycles]
+    others = sorted([*plans[:_QUICKEST], *by_kind.values()], key=lambda plan: plan.cycles)
+    names: dict[str, Plan] = {}
+    for plan in (plans[0], *close[:_MOST_TIMED], *others):
+        names.setdefault(str(plan), plan)
+    return list(names.values()), max(len(close[:_MOST_TIMED]), 1)
 
 
 def _with_short_rows(

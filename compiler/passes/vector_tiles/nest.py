@@ -1,17 +1,19 @@
 """The two axes that a flow's tiles span, and how each tensor lies along them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from compiler.analysis.regions import strides_of
 from compiler.ir.arithmetic import linear
 from compiler.ir.build import ONE, ZERO, constant
-from compiler.ir.nodes import Buffer, Expr, Load, Store, Var
-from compiler.ir.traverse import leaves, uses
+from compiler.ir.nodes import Buffer, Call, Expr, Load, Store, Var
+from compiler.ir.traverse import find, leaves, uses
 from compiler.passes.vector_tiles.flow import Flow
 from compiler.passes.vector_tiles.space import Irregular
+from isa_spec.dtypes import DType
 
 _FEW = 16
+_WIDEST_DEALT = 160
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Nest:
     col: Var
     inputs: dict[Var, Access]
     outputs: dict[Store, Access]
+    is_dealt: bool = False
+    """The tensors' short rows are the tile's columns, so that lanes run across rows, in the order that `DEAL` gives."""
 
     @property
     def along(self) -> Var | None:
@@ -46,7 +50,7 @@ class Nest:
 
     def is_turned(self, access: Access) -> bool:
         """Whether it is contiguous down the tile's columns, and not along its rows."""
-        return access.stride(self.row) == ONE and access.stride(self.col) not in (ZERO, ONE)
+        return not self.is_dealt and access.stride(self.row) == ONE and access.stride(self.col) not in (ZERO, ONE)
 
 
 def nests_of(flow: Flow) -> list[Nest]:
@@ -67,6 +71,27 @@ def nests_of(flow: Flow) -> list[Nest]:
         raise Irregular(refusals[0])
     fitting = [nest for nest, refusal in zip(nests, refusals, strict=True) if refusal is None]
     return [nest for nest in fitting if nest.row != unit or all(map(_moves_crumbs, fitting[:-1]))]
+
+
+def dealt(nest: Nest) -> Nest | None:
+    """The same work with lanes across its rows, if those are short, lie end to end, and are treated one by one."""
+    flow, width = nest.flow, nest.extents[nest.col]
+    accesses = [*nest.inputs.values(), *nest.outputs.values()]
+    strides = {(access.stride(nest.row), access.stride(nest.col)) for access in accesses}
+    if not 1 < (constant(width) or 0) <= _WIDEST_DEALT or nest.extents[nest.row] == ONE or nest.along == nest.row:
+        return None
+    if not strides <= {(width, ONE), (ONE, ZERO), (ZERO, ONE), (ZERO, ZERO)}:
+        return None
+    computed = [step.value for step in flow.steps.values() if not isinstance(step.value, Load)]
+    is_plain = all(var.dtype.size in (2, 4) for var in flow.steps) and not any(
+        uses(value, flow.extents) or sum(each.dtype is DType.BOOL for each in find(value, Call)) > 1
+        for value in computed
+    )
+    if not is_plain or not any(nest.row in step.axes and nest.col not in step.axes for step in flow.steps.values()):
+        return None
+    *outer, row, col = nest.extents
+    extents = {axis: nest.extents[axis] for axis in (*outer, col, row)}
+    return replace(nest, extents=extents, row=col, col=row, is_dealt=True)
 
 
 def _moves_crumbs(nest: Nest) -> bool:

@@ -98,7 +98,11 @@ class Planner:
         nest = self.nest
         sizes = {axis: constant(extent) or 1 for axis, extent in nest.extents.items()}
         unknown = [axis for axis, extent in nest.extents.items() if not constant(extent)]
-        if nest.col in unknown and (len(unknown) > 1 or math.prod(sizes.values()) > _UNKNOWN_WIDTH or self.longest):
+        if (
+            nest.col in unknown
+            and not nest.is_dealt
+            and (len(unknown) > 1 or math.prod(sizes.values()) > _UNKNOWN_WIDTH or self.longest)
+        ):
             sizes[unknown.pop()] = self.longest or _UNKNOWN_WIDTH
         if unknown:
             sizes[unknown[-1]] = max(_UNKNOWN_ELEMENTS // math.prod(sizes.values()), _UNKNOWN_WIDTH)
@@ -109,7 +113,7 @@ class Planner:
         nest = self.nest
         whole = nest.along is None or constant(nest.extents[nest.along]) or self.longest
         plans = list(self._plans(Passes.ONE, cores)) if whole else []
-        if nest.along and not self.longest:
+        if nest.along and not self.longest and not nest.is_dealt:
             results = math.prod(size for axis, size in self.sizes.items() if axis != nest.along)
             few = nest.along == nest.row or results < (cores if plans else 8 * cores)
             if not plans or nest.along == nest.row:
@@ -149,6 +153,11 @@ class Planner:
         """Each with what the pitch is a multiple of."""
         nest, cols = self.nest, self.sizes[self.nest.col]
         block = max(BLOCK // self.narrowest, TRANSPOSE_SIDE * self.turns)
+        if nest.is_dealt:
+            has_lines = any(access.stride(nest.col) == ONE for access in self.accesses)
+            run = TRANSPOSE_SIDE // math.gcd(TRANSPOSE_SIDE, 1 if has_lines else self.sizes[nest.row])
+            yield Rows.DEALT, max(TRANSPOSE_SIDE * run, BLOCK)
+            return
         if not self.context.enabled("layout"):
             yield (Rows.PADDED, block) if self.turns else (Rows.DENSE, 1)
             return
@@ -186,6 +195,17 @@ class Planner:
         others = math.prod(self.sizes.values()) // (height * width)
         cuts_rows, cuts_cols = (passes is not Passes.ONE or nest.along != axis for axis in (nest.row, nest.col))
         cuts_cols &= not (draft.form.rows is Rows.DENSE and self.context.enabled("layout"))
+        if nest.is_dealt:
+            sizes = _even(
+                width,
+                unit,
+                self.room // (height * self.narrowest),
+                others,
+                cores,
+                partial(self._fit, draft, unit, height),
+            )
+            yield from (self._fit(draft, unit, height, cols) for cols in sizes)
+            return
         is_known = bool(constant(nest.extents[nest.col]))
         plain = not self.context.enabled("tile")
         widths = [width] if passes is Passes.ONE or nest.along == nest.row or not is_known else []
@@ -208,8 +228,10 @@ class Planner:
                 sharing = 0 if passes is Passes.PIECES and nest.along == nest.col else others * math.ceil(height / rows)
                 limit = _PLAIN_LANES // rows if plain else self.room // (rows * self.narrowest)
                 step = max(min(_REQUEST_BYTES // self.narrowest, 1 << max((limit // 16).bit_length() - 1, 0)), BLOCK)
-                for cols in _even(width, step, limit, sharing, cores, partial(self._fit, draft, unit, rows)):
-                    yield self._fit(draft, unit, rows, cols)
+                sizes = _even(width, step, limit, sharing, cores, partial(self._fit, draft, unit, rows))
+                window = int(self.context.platform.value("gm.window")) // self.narrowest
+                sizes += [n for n in (window // 2, window, 2 * window) if sizes and n < max(sizes) and n % step == 0]
+                yield from (self._fit(draft, unit, rows, cols) for cols in sizes)
 
     def _band(self, draft: Plan, pitch: int) -> int:
         """The rows that a band needs to be worth an instruction, and to end on a block; 0 for no bands."""
@@ -217,7 +239,9 @@ class Planner:
         if not (self.has_rows and self.context.enabled("layout") and constant(nest.extents[nest.col])):
             return 0
         is_long = pitch * self.widest >= _BAND_BYTES
-        if not is_dense and (is_long or nest.along == nest.row or self.turns or self.costs.in_registers):
+        if not is_dense and (
+            is_long or nest.along == nest.row or nest.is_dealt or self.turns or self.costs.in_registers
+        ):
             return 0
         rows = 1 << (math.ceil(_BAND_BYTES / (pitch * self.widest)) - 1).bit_length()
         band = max(rows, BLOCK // math.gcd(BLOCK, pitch * self.narrowest))

@@ -27,8 +27,10 @@ from compiler.passes.vector_tiles.transfers import (
     FetchMiddles,
     Repair,
 )
-from compiler.passes.vector_tiles.work import Close, Compute, Reduce, Space, Turn, Work
+from compiler.passes.vector_tiles.work import Close, Compute, Deal, Reduce, Space, Turn, Work
 from isa_spec.machine import BLOCK
+
+_PACKED = {Shape.FULL: Shape.PACKED, Shape.ROW: Shape.ROW}
 
 
 class Rows(StrEnum):
@@ -38,6 +40,8 @@ class Rows(StrEnum):
     """They lie in UB as in GM, so a tile is one long copy."""
     REPAIRED = "repaired"
     """They are padded, and each is loaded from a sector boundary, with its ends apart."""
+    DEALT = "dealt"
+    """A tile is one long copy, and is transposed in UB, so that lanes run across the rows."""
 
 
 class Passes(StrEnum):
@@ -217,6 +221,9 @@ class Program:
 
     def _fetch(self, value: Value, step: Step, access: Access) -> Value:
         nest, where = self.nest, (step.axes, step.loc)
+        if nest.is_dealt and value.shape in _PACKED:
+            raw = self._add(Fetch(self._new(value, "packed", shape=_PACKED[value.shape]), (), *where, access, nest))
+            return self._add(Deal(value, (raw,), *where))
         if value.shape is Shape.FULL and nest.is_turned(access):
             raw = self._add(Fetch(self._new(value, "turned", shape=Shape.TURNED), (), *where, access, nest))
             return self._add(Turn(value, (raw,), *where))
@@ -234,7 +241,9 @@ class Program:
     def _deliver(self, store: Store, access: Access) -> Work:
         nest, value = self.nest, self._values[store.value]  # type: ignore[index]
         where = self.made[value].axes, store.loc
-        if value.shape is Shape.FULL and nest.is_turned(access):
+        if nest.is_dealt and value.shape in _PACKED:
+            value = self._add(Deal(self._new(value, "packed", shape=_PACKED[value.shape]), (value,), *where, undo=True))
+        elif value.shape is Shape.FULL and nest.is_turned(access):
             value = self._add(Turn(self._new(value, "turned", shape=Shape.TURNED), (value,), *where))
         elif (spacing := self._spacing(value, access, reads=False)) > 1:
             value = self._add(Space(self._new(value, "spaced", spacing=spacing), (value,), *where))

@@ -45,8 +45,8 @@ class Slot:
     """The positions, among the stage's vector work, of its first and last use."""
     last: int = -1
 
-    def versions(self, depths: Depths) -> int:
-        if not (self.loaded or self.stored):
+    def versions(self, depths: Depths | None) -> int:
+        if not depths or not (self.loaded or self.stored):
             return 1
         if self.value.shape in _SMALL:
             return 2

@@ -27,7 +27,7 @@ class Shape(Enum):
     TURNED = auto()
     """A tile's transpose."""
     PACKED = auto()
-    """A tile's transpose, with no padding between its rows."""
+    """The elements of a dealt tile as they lie in GM: one run."""
     ENDS = auto()
     """The first and the last bytes of each row."""
     PARTS = auto()
@@ -68,7 +68,9 @@ class Tile(NamedTuple):
                 return self.rows, self.pitch
             case Shape.BAND:
                 return self.band, self.pitch
-            case Shape.TURNED | Shape.PACKED:
+            case Shape.PACKED:
+                return (self.pitch * self.rows,)
+            case Shape.TURNED:
                 return self.pitch, self.rows
             case Shape.ENDS:
                 return 2, self.rows, END_BYTES // value.dtype.size

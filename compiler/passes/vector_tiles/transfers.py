@@ -24,13 +24,16 @@ from isa_spec.platform import Platform
 
 ALIGNED_BYTES = 128
 """The boundary from which the middle of a row is loaded."""
+_UNEVEN_WINDOWS = 1.03
 _ROW_LOOP_CYCLES = 24  # of scalar work, to find a row's boundary and issue its copy
 
 
 @dataclass(frozen=True)
 class Traffic:
     cycles: float
-    """For which the core's port is busy."""
+    """For which the core's port is busy, if L2 has it all."""
+    missing: float
+    """The same, if L2 has none of it and HBM is saturated."""
     bytes: float
     """That HBM moves for it, if none is in L2."""
 
@@ -42,20 +45,27 @@ class Bursts:
     alignment: int
     """In bytes, of where each starts."""
 
-    def traffic(self, platform: Platform, key: str, copies: int = 1, misses: bool = False) -> Traffic:
-        sector, request = platform.value("gm.sector"), platform.value("gm.request")
-        on_boundary = min(self.alignment / sector, 1)
-        aligned = max((self.length + request - min(max(self.alignment, sector), request)) / request, 1)
-        short = platform.value("gm.misaligned_request")
-        ragged = max((self.length + short - min(self.alignment, short)) / short, 1)
-        each = platform.value(f"cost.{key}.{'miss_' * misses}request")
-        per_burst = on_boundary * aligned * each + (1 - on_boundary) * ragged * (
-            each + platform.value("gm.misaligned_cost")
-        )
-        streaming = self.length / platform.value(f"cost.{key}.{'miss_' * misses}rate")
-        cycles = copies * platform.value(f"cost.{key}.overhead") + self.count * max(per_burst, streaming)
-        filled = (1 - on_boundary) * sector * (key == "ub_to_gm")  # a write fetches the sectors that it covers in part
-        return Traffic(cycles, self.count * (self.length + filled))
+    def traffic(self, platform: Platform, key: str, copies: int = 1) -> Traffic:
+        value, is_load = platform.value, key == "gm_to_ub"
+
+        def pieces(size: float) -> float:
+            return max((self.length + size - min(self.alignment, size)) / size, 1)
+
+        ranges, request = pieces(value("gm.request")), value(f"cost.{key}.request")
+        off_boundary = 1 - min(self.alignment / value("gm.sector"), 1)
+        misaligned = pieces(value("gm.misaligned_request")) * (request + value("gm.misaligned_cost"))
+        asking = (1 - off_boundary) * ranges * request + off_boundary * misaligned
+        hit = missing = max(asking, self.length / value(f"cost.{key}.rate"))
+        if is_load:
+            asking += ranges * (value(f"cost.{key}.miss_request") - request)
+            missing = max(asking, self.length / value(f"cost.{key}.miss_rate"))
+        filled = off_boundary * value("gm.sector") * (not is_load)  # a write fetches the sectors that it covers in part
+        start = copies * value(f"cost.{key}.overhead")
+        # HBM serves cores a window at a time, so those whose bursts are cut into more windows fall behind.
+        window = value("gm.window")
+        lag = _UNEVEN_WINDOWS if self.length > window and (self.alignment % window or self.length % window) else 1
+        moved = self.count * (self.length + filled) * lag
+        return Traffic(start + self.count * hit, start + self.count * missing, moved)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,22 +82,24 @@ class Transfer(Work):
         assert self.nest
         row, col = self.nest.row, self.nest.col
         lines = {Shape.COLUMN: (None, row), Shape.ROW: (None, col), Shape.POINT: (None, None), Shape.TURNED: (col, row)}
+        lines[Shape.PACKED] = None, col
         return lines.get(self.value.shape, (row, col))
 
     def _strides(self) -> tuple[Expr, Expr]:
         assert self.access
         down, across = (self.access.stride(axis) if axis else ZERO for axis in self._axes())
-        return down, ONE if across == ZERO else across
+        return down, ONE if across == ZERO or self.value.shape is Shape.PACKED else across
 
     def _sizes(self, tile: Tile) -> tuple[int, int]:
         assert self.nest
         rows = min(tile.rows, constant(self.nest.extents[self.nest.row]) or tile.rows)
         down, across = ({self.nest.row: rows, self.nest.col: tile.cols, None: 1}[axis] for axis in self._axes())
-        return down, across
+        return down, across * (tile.rows if self.value.shape is Shape.PACKED else 1)
 
     def _extents(self, site: Site, has_rows: bool = True) -> tuple[Expr, Expr]:
         inside = {site.nest.row: site.place.rows, site.nest.col: site.place.cols, None: ONE}
         extents = [inside[axis] for axis in self._axes()]
+        extents[1] *= site.tile.rows if self.value.shape is Shape.PACKED else 1
         extents[not has_rows] = call("select", site.place.exists, extents[not has_rows], ZERO, dtype=DType.I64)
         return extents[0], extents[1]
 
@@ -127,7 +139,7 @@ class Transfer(Work):
     def bursts(self, tile: Tile) -> Bursts:
         assert self.access and self.nest
         (rows, cols), (down, across), size = self._sizes(tile), self._strides(), self.value.dtype.size
-        steps = [factor_of(self.access.offset), 1024]
+        steps = [factor_of(self.access.offset), 1 << 20]
         for axis, extent in self.nest.extents.items():
             span = {self.nest.row: tile.rows, self.nest.col: tile.cols}.get(axis, 1)
             if (constant(extent) or span + 1) > span:
@@ -139,9 +151,16 @@ class Transfer(Work):
             return Bursts(1, rows * length * size, size * math.gcd(*steps))
         return Bursts(rows, length * size, size * math.gcd(*steps, factor_of(down)))
 
-    def traffic(self, tile: Tile, platform: Platform, misses: bool) -> Traffic:
+    def cycles(self, tile: Tile, costs: VectorCosts) -> float:
+        """Rows that do not start on blocks in UB are gathered through scratch, unless the tile is one burst."""
+        dims = tile.dims(self.value)
+        if len(dims) != 2 or dims[-1] * self.value.dtype.size % BLOCK == 0 or self.bursts(tile).count == 1:
+            return 0
+        return tile.lanes(self.value) / costs.rate("vector_gather", DType.U32) + dims[0] * 8 * costs.scalar_element
+
+    def traffic(self, tile: Tile, platform: Platform) -> Traffic:
         key = "ub_to_gm" if self.operands else "gm_to_ub"
-        return self.bursts(tile).traffic(platform, key, misses=misses and not self.operands)
+        return self.bursts(tile).traffic(platform, key)
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,10 +206,10 @@ class FetchMiddles(Fetch):
     def bypasses_l2(self, tile: Tile) -> bool:
         return self.read_once
 
-    def traffic(self, tile: Tile, platform: Platform, misses: bool) -> Traffic:
+    def traffic(self, tile: Tile, platform: Platform) -> Traffic:
         rows, cols = self._sizes(tile)
         bursts = Bursts(rows, cols * self.value.dtype.size - ALIGNED_BYTES, ALIGNED_BYTES)
-        traffic = bursts.traffic(platform, "gm_to_ub", rows, misses)
+        traffic = bursts.traffic(platform, "gm_to_ub", rows)
         return replace(traffic, cycles=max(traffic.cycles, rows * _ROW_LOOP_CYCLES))
 
 
@@ -216,10 +235,11 @@ class FetchEnds(Fetch):
             gm = self._window(site, self._start(site) + first, (down, ONE), (rows, length))
             yield COPY(src=gm, dst=site.homes[self.value].box(1, rows, length, origin=(end,)), loc=self.loc)
 
-    def traffic(self, tile: Tile, platform: Platform, misses: bool) -> Traffic:
+    def traffic(self, tile: Tile, platform: Platform) -> Traffic:
         rows = self._sizes(tile)[0]
         bursts = Bursts(2 * rows, ALIGNED_BYTES + BLOCK // 4, self.value.dtype.size)
-        return Traffic(bursts.traffic(platform, "gm_to_ub", 2, misses).cycles, rows * ALIGNED_BYTES)
+        traffic = bursts.traffic(platform, "gm_to_ub", 2)
+        return Traffic(traffic.cycles, (traffic.cycles + traffic.missing) / 2, 0)  # a row ends where the next starts
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from compiler.ir.nodes import Buffer, Call, Expr, For, Lanes, Map, Parallel, Stm
 from compiler.ir.traverse import leaves, substitute
 from compiler.lowering.costs import VectorCosts
 from compiler.lowering.reduction_routes import column_route, row_route
-from compiler.operations.rearrange import TRANSPOSE
+from compiler.operations.rearrange import DEAL, TRANSPOSE
 from compiler.operations.reduce import REDUCE
 from compiler.options import Context
 from compiler.passes.chains import chains_maps
@@ -147,7 +147,9 @@ class Compute(Work):
         unpadded = self._mixes_lanes(costs)
         if unpadded or (self.exact and nest.along == nest.row):
             lanes[row] = maximum(minimum(place.rows - first, lanes[row]), 0)
-        if unpadded or (self.exact and nest.along == nest.col) or constant(nest.extents[nest.col]) is None:
+        # A fill goes to the end, since running results are reduced whole.
+        is_symbolic = constant(nest.extents[nest.col]) is None and bool(self.operands)
+        if not nest.is_dealt and (unpadded or is_symbolic or (self.exact and nest.along == nest.col)):
             lanes[col] = place.cols
         if shape is Shape.BAND:
             lanes[row] = expr(tile.band)
@@ -257,6 +259,30 @@ class Turn(Work):
         bands = tile.dims(self.operands[0])[0] // TRANSPOSE_SIDE
         each = costs.instruction("vector_transpose", self.result.dtype, tile.bytes(self.result) / REPEAT / bands)
         return bands * each + costs.latency("vector_transpose")
+
+
+@dataclass(frozen=True, eq=False)
+class Deal(Work):
+    """A tile, or a line of it, from its elements in the order of GM; or with `undo`, the reverse."""
+
+    undo: bool = False
+
+    def _width(self, tile: Tile) -> int:
+        return 1 if self.result.shape is Shape.ROW else tile.rows
+
+    def statements(self, site: Site) -> Iterator[Stmt]:
+        src, dst = (site.homes[each].box() for each in (self.operands[0], self.result))
+        yield DEAL(src=src, dst=dst, width=self._width(site.tile), undo=self.undo, loc=self.loc)
+
+    def cycles(self, tile: Tile, costs: VectorCosts) -> float:
+        repeats, dtype = tile.bytes(self.result) / REPEAT, self.result.dtype
+        copies = min(self._width(tile), tile.pitch // TRANSPOSE_SIDE)
+        sorting = copies * costs.instruction("vector_alu", dtype, repeats / copies) + costs.latency("ub_to_ub")
+        turning = costs.instruction("vector_transpose", dtype, repeats) + costs.latency("vector_transpose")
+        return turning + sorting * (self._width(tile) > 1)
+
+    def scratch(self, tile: Tile, costs: VectorCosts) -> int:
+        return tile.bytes(self.result) * (self._width(tile) > 1)
 
 
 @dataclass(frozen=True, eq=False)

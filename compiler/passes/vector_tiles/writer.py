@@ -102,7 +102,7 @@ class Writer:
 
     def _stage(self, stage: Assigned, trips: Expr, place: Callable[[Expr], Place], name: str) -> Iterator[Stmt]:
         depths = self.plan.depths if trips != ONE else None
-        versions = {slot: slot.versions(depths) if depths else 1 for slot in stage.distinct}
+        versions = {slot: slot.versions(depths) for slot in stage.distinct}
         buffers = {slot: self._buffer(slot.value, count) for slot, count in versions.items()}
 
         def written(works: Iterable[Work], trip: Expr, exists: Expr = TRUE) -> Block:
