@@ -117,6 +117,28 @@ MODELS = {
         17,
         {"w": (8, 3, 7, 7), "wide": (8, 3, 32, 32)},
     ),
+    "rare": (
+        """(float[N, 4, 4, 6] x) => (float[] a, float[] b, float[] c, float[] d, float[] e, float[] f) {
+            a = GroupNormalization<num_groups = 2>(x, gamma, gamma)
+            b = RMSNormalization(x, gain)
+            c = LRN<size = 3, alpha = 0.5>(x)
+            count = Size(x)
+            many = Greater(count, one)
+            d = If(many) <
+                then_branch = yes () => (float[] deep) { deep = SpaceToDepth<blocksize = 2>(x) },
+                else_branch = no () => (float[] never) { never = Atan(x) }
+            >
+            e = GatherND(x, places)
+            length = ReduceL1(x, last)
+            row = Squeeze(length, last)
+            half = CastLike(one, row)
+            more = Add(row, half)
+            f = Expand(more, twice)
+        }""",
+        23,
+        {"gamma": (4,), "gain": (6,), "one": np.int64(1), "places": ints(1, 3, 0, -1).reshape(2, 2)}
+        | {"last": ints(-1), "twice": ints(2, 1, 1, 1)},
+    ),
     "movement": (
         """(float[N, 8, 4, 6] x)
         => (float[] a, float[] b, float[] c, float[] d, float[] e, float[] f, float[] g, float[] h) {
