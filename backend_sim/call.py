@@ -106,7 +106,7 @@ class Call:
                 case Status.PAUSE:
                     grid.grow_pools()
                 case Status.HOST_WORK:
-                    fatal = self._work(grid)
+                    fatal = self._work(grid, intervene)
                 case Status.HOST_SPREAD:
                     self._spread(grid)
                 case Status.HOST_SCALAR:
@@ -121,10 +121,10 @@ class Call:
                     fatal = faults.explain_deadlock(grid)
         return fatal
 
-    def _work(self, grid: Grid) -> Finding | None:
+    def _work(self, grid: Grid, intervene: Intervention | None) -> Finding | None:
         core = grid.current
         if self._threads and self._threads.is_interrupted():
-            return self._threads.carry_on()
+            return self._threads.carry_on(intervene)
         execution = grid.first_in_queue(core, core.state.interrupted - 1)
         site, o = execution
         result = site.instruction.opcode.meaning(o, *core.views(execution))

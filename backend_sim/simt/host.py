@@ -3,7 +3,7 @@
 import ctypes
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from backend_sim.checks.layout import origin_of
 from backend_sim.decode.program import frame_of
 from backend_sim.decode.sites import Region, Site
-from backend_sim.engine.codes import Packet
+from backend_sim.engine.codes import Packet, Status
 from backend_sim.findings import Finding
 from backend_sim.grid import Grid, HostCore, Plan, aligned_bytes, pool
 from backend_sim.native import grown, native_enabled, zeros
@@ -179,7 +179,7 @@ class Threads:
         packet = self._grid.first_packet(core, core.state.interrupted - 1)
         return self._grid.sites[core.state.queues[packet + Packet.SITE]].threads is not None
 
-    def carry_on(self) -> Finding | None:
+    def carry_on(self, intervene: Callable[[Grid, int], bool] | None) -> Finding | None:
         """Deal with the current core's call, which its kernel left unfinished or had no kernel to start."""
         grid, core = self._grid, self._grid.current
         packet = grid.first_packet(core, core.state.interrupted - 1)
@@ -188,6 +188,8 @@ class Threads:
         stop = frame.stop if native_enabled() else Stop.GO_ON
         while stop in (Stop.GO_ON, Stop.PAUSE, Stop.HOST_LANES, Stop.PRINT):
             if stop == Stop.PAUSE:
+                if intervene is not None:
+                    intervene(grid, Status.PAUSE)
                 self._grow_pools()
             elif stop != Stop.GO_ON:
                 (self._compute if stop == Stop.HOST_LANES else self._print)(frame, site)

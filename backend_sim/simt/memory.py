@@ -114,11 +114,10 @@ def _move(frame: Frame, warp: Warp, op: Op, base: int, mask: int) -> None:
 
 
 def _add_words(base: int, row: int, values: int, mask: int) -> None:
-    while mask != 0:
-        lane = ctz(mask)
-        mask &= mask - 1
-        address = base + load(row + 8 * lane, 8)
-        store(address, 4, load(address, 4) + load(values + 8 * lane, 4))
+    for lane in range(WARP):
+        if mask >> lane & 1 != 0:
+            address = base + load(row + 8 * lane, 8)
+            store(address, 4, load(address, 4) + load(values + 8 * lane, 4))
 
 
 def _load(result: int, base: int, row: int, mask: int, size: int, is_signed: bool) -> None:

@@ -238,6 +238,8 @@ class Frame(Record):
     first_turn: int
     has_polled: bool
     executed: int
+    reported: int
+    """The weight of the instructions that the machine's `visits` has of this call."""
     fuel: int
     stop: int
     op: int

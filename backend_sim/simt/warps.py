@@ -47,12 +47,13 @@ def run(frame: Frame, operands: int) -> int:
     if not frame.running:
         if launch.timing and (launch.trace.lacks(events.ROOM) or launch.calls.lacks(2)):
             frame.stop = Stop.PAUSE
-        else:
-            _start(frame, operands)
+            return frame.stop
+        _start(frame, operands)
     frame.fuel = _FUEL
     tick(launch)
     while frame.stop == Stop.GO_ON:
         frame.stop = _round(frame)
+    _report_work(frame)
     if frame.stop == Stop.DONE:
         if launch.checking and not races.publish(frame):
             frame.stop = Stop.PAUSE
@@ -65,7 +66,7 @@ def _start(frame: Frame, operands: int) -> None:
     launch, routine = frame.launch, frame.routine
     frame.running, frame.has_polled = True, False
     frame.stream = frame.core.block * frame.vector_cores + frame.sub_block
-    frame.turn = frame.executed = frame.grid_generation = frame.first_turn = 0
+    frame.turn = frame.executed = frame.reported = frame.grid_generation = frame.first_turn = 0
     frame.started = frame.barrier_time = frame.invalidated = tick(launch)
     launch.version += 1
     clear_words(frame.arrivals)
@@ -109,15 +110,20 @@ def _is_surveyed(frame: Frame, number: int) -> bool:
     )
 
 
-def _finish(frame: Frame) -> None:
+def _report_work(frame: Frame) -> None:
+    """An estimate must learn that a call is long before it ends."""
     count = WEIGHT * frame.executed
     if frame.routine.surveys_few:
         count = count * len(frame.warps) // min(_SURVEYED_WARPS, len(frame.warps))
+    frame.machine.visits[len(frame.machine.visits) - 1] += count - frame.reported
+    frame.reported = count
+
+
+def _finish(frame: Frame) -> None:
     frame.running = False
     frame.launch.version += 1
-    frame.core.executed += count
-    frame.machine.visits[len(frame.machine.visits) - 1] += count
-    frame.machine.fuel -= count
+    frame.core.executed += frame.reported
+    frame.machine.fuel -= frame.reported
 
 
 def _round(frame: Frame) -> int:

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from statistics import fmean
 
-from benchmarks.silicon.runs import DURATION, Comparison, Run
+from benchmarks.silicon.runs import DURATION, LOOP, Comparison, Run
 
-LADDERS = ("add_ladder", "matmul_ladder")
-"""The groups in which each run is one change to the run before."""
+LADDERS = ("add_ladder", "matmul_ladder", "simt_")
+"""How the names begin of the groups in which each run is a change to the run before."""
 LEAST_STEP = 0.1
 
 
@@ -53,7 +53,7 @@ def summary(comparisons: Sequence[Comparison]) -> str:
 
 def ladder_steps(comparisons: Sequence[Comparison]) -> Iterator[tuple[Run, float, float]]:
     """Each run whose duration on silicon is far from that of the rung before, with both changes: predicted first."""
-    rungs = [each for each in comparisons if each.run.group in LADDERS and each.metric == DURATION]
+    rungs = [each for each in comparisons if each.run.group.startswith(LADDERS) and each.metric in (DURATION, LOOP)]
     for before, after in pairwise(rungs):
         measured = after.measured_us / before.measured_us - 1
         if _name(before.run)[:2] == _name(after.run)[:2] and abs(measured) > LEAST_STEP:

@@ -6,7 +6,6 @@ import numpy as np
 
 from backend_sim.timing.actions import ATOMIC, Step
 from isa_spec.dtypes import DType
-from isa_spec.machine import Dialect
 from tilelang.reports import words
 from tilelang.reports.detail import Detail
 
@@ -47,5 +46,10 @@ def _unmeasured(detail: Detail) -> Iterator[str]:
         yield "hand-offs between cores that are this fine-grained"
     if path.work[events.step == Step.ELEMENT].sum() > least:
         yield "scalar accesses to GM"
-    if any(function.dialect is Dialect.SIMT for function in detail.subject.kernel.listing.functions):
-        yield "SIMT code"
+    if threads := detail.timing.threads:
+        if threads.total("barrier_wait_cycles") > _NOTICEABLE * threads.total("load_wait_cycles"):
+            yield "threads that wait this long at barriers"
+        if threads.total("divisions"):
+            yield "threads that divide by a run-time value"
+        if np.any(events.step == Step.TRANSFER):
+            yield "threads beside DMA transfers"

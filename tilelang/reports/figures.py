@@ -44,6 +44,7 @@ def figures(profile: Profile) -> dict[str, Any]:
         "fusion": _fusion(profile),
         "critical_path": _critical_path(detail),
         **hotspots(detail),
+        "thread_lines": simt.lines(profile),
         "counters": {title: dict(counters) for title, counters in sections if counters},
         "sampled": detail.recording.is_sample,
         "caveats": list(caveats(detail)),

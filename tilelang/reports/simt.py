@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from backend_sim.simt.counters import ThreadCounters
 from compiler.ir.nodes import Threads
@@ -51,6 +51,17 @@ def counters(profile: Profile) -> dict[str, float] | None:
     return {name: value for name, value in figures.items() if value or name == "stack_bytes"}
 
 
+def lines(profile: Profile) -> list[dict[str, Any]]:
+    """Each source line's counters. The lines on which warps wait longest come first."""
+    threads = profile.timing.threads
+    entries = [
+        words.place(location)
+        | {**counts, "wait_cycles": sum(counts.get(f"{each}_wait_cycles", 0) for each in ("load", "atomic", "barrier"))}
+        for location, counts in (threads.lines.items() if threads else ())
+    ]
+    return sorted(entries, key=lambda entry: (-entry["wait_cycles"], -entry.get("instructions", 0)))
+
+
 def advice(case: Case) -> Iterator[Advice]:
     if (threads := case.profile.timing.threads) is not None:
         for rule in (_scattered, _narrow, _divergent, _banks, _atomics, _divisions, _spills, _blocks, _cache_hints):
@@ -63,8 +74,12 @@ def _worst(
     return max(threads.lines.items(), key=lambda item: loss(item[1]), default=(None, {}))
 
 
+def _factors(keys: tuple[str, ...], factor: float) -> dict[str, float]:
+    return {key: 1 / factor if key.endswith("bandwidth") else factor for key in keys}
+
+
 def _scaled(case: Case, keys: tuple[str, ...], factor: float) -> float:
-    return case.replayed(scale={key: 1 / factor if key.endswith("bandwidth") else factor for key in keys})
+    return case.replayed(scale=_factors(keys, factor))
 
 
 def _scattered(case: Case, threads: ThreadCounters) -> Iterator[Advice]:
@@ -78,7 +93,9 @@ def _scattered(case: Case, threads: ThreadCounters) -> Iterator[Advice]:
             f"A warp's access at {words.lines(place)} touches {counts['gm_lines'] / counts['gm_requests']:.1f} lines"
         )
         change = "Give neighbouring threads neighbouring elements, or reorder them through shared memory"
-        yield case.predicted("uncoalesced", problem, change, place, _scaled(case, _PER_LINE, share))
+        unused = max(_ratio(case.profile.timing.hbm_bytes, threads.total("gm_bytes")), 1)
+        after = case.replayed(scale=_factors(_PER_LINE, share) | {"gm.hbm_bandwidth": unused})
+        yield case.predicted("uncoalesced", problem, change, place, after)
 
 
 def _narrow(case: Case, threads: ThreadCounters) -> Iterator[Advice]:

@@ -24,6 +24,7 @@ Report = Mapping[str, Any]
 def render(report: Report) -> str:
     sections = {"Advice": _advice, "Bounds": _bounds, "Pipes": _pipes, "Memory": _memory, "Cores": _cores}
     sections |= {"Critical path": _critical_path, "Lines": _lines, "Instructions": _instructions}
+    sections |= {"Lines of threads": _thread_lines}
     texts = {title: list(section(report)) for title, section in sections.items()}
     for title, counters in report["counters"].items():
         texts[title] = list(table([(name, f"{value:,.6g}") for name, value in counters.items()], "<>"))
@@ -162,10 +163,22 @@ def _hotspots(report: Report, entries: Sequence[Report], text: str) -> Iterator[
     for entry in entries[:_MOST_ROWS]:
         if max(entry["critical_us"], entry["busy_us"]) > _VISIBLE * duration:
             shares = f"{entry['critical_us'] / duration:.1%}", f"{entry['busy_us'] / duration:.1%}"
-            words = printable(entry[text])
-            words = words if len(words) <= _MOST_SOURCE else f"{words[: _MOST_SOURCE - 3]}..."
-            rows.append((_place(entry), *shares, words, _largest(entry["stalls"], duration, count=2)))
+            rows.append((_place(entry), *shares, _brief(entry[text]), _largest(entry["stalls"], duration, count=2)))
     yield from table(rows, "<>><<") if len(rows) > 1 else ()
+
+
+def _thread_lines(report: Report) -> Iterator[str]:
+    names = "wait_cycles", "instructions", "gm_lines", "bank_conflicts"
+    rows = [
+        (_place(entry), *(f"{entry.get(name, 0):,.0f}" for name in names), _brief(entry["source"]))
+        for entry in report["thread_lines"][:_MOST_ROWS]
+    ]
+    yield from table([("", *names, "source"), *rows], "<>>>><") if rows else ()
+
+
+def _brief(text: str) -> str:
+    words = printable(text)
+    return words if len(words) <= _MOST_SOURCE else f"{words[: _MOST_SOURCE - 3]}..."
 
 
 def _place(entry: Report) -> str:
