@@ -270,9 +270,9 @@ class Calls:
                     "gather", *runs("dst", as_type=moved), table, places.run(o["offsets"], count, DType.U32), "0"
                 )
             case "vcmp" | "vcmps":
-                second = runs("b") or [cast(o["scalar"], dtype)]
+                (other,) = runs("b") or (cast(o["scalar"], dtype),)
                 bits = places.run(o["dst"], count // 8, DType.U8)
-                return self._tile("compare", bits, *runs("a"), *second, f'"{o["test"].upper()}"')  # type: ignore[arg-type]
+                return self._tile("compare", bits, *runs("a"), other, f'"{o["test"].upper()}"')
             case "vsel" | "vsels" if dtype.size in _FLOAT_OF:
                 moved, bits = _FLOAT_OF[dtype.size], places.alone(o["bits"], DType.U8, -(-most // 8))
                 regions = [places.run(o[side], count, moved, one_row=True) for side in ("dst", "a")]

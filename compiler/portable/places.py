@@ -93,7 +93,8 @@ class Places:
     def _leading(self, buffer: Buffer, rank: int) -> list[Expr]:
         """The indices that come before a view's own."""
         added = len(self._own(buffer).shape) - rank
-        return [buffer.storage.slot or ZERO, ZERO][:added]
+        indices: list[Expr] = [buffer.storage.slot or ZERO, ZERO]
+        return indices[:added]
 
     def box(self, view: View) -> str:
         """Padded rows are named with their padding."""
@@ -182,7 +183,8 @@ class Places:
             stride = math.prod(sizes[axis:])
             if not (divides(stride, first) and divides(stride, count)):
                 continue
-            origin, index = [], index_op("floordiv", first, stride, ranges)
+            origin: list[Expr] = []
+            index = index_op("floordiv", first, stride, ranges)
             for size in reversed(sizes[:axis]):
                 origin.insert(0, index_op("floormod", index, size, ranges))
                 index = index_op("floordiv", index, size, ranges)

@@ -148,16 +148,16 @@ class _Rewriter:
         with b.loop(repeats, "row") as row:
             in_row = b.minimum(lanes, count - row * width) if mask.counter else lanes
             for first, length in b.chunks(in_row, piece):
-                moved = {
+                moved: dict[str, Any] = {
                     name: _moved(o[name], (row * (rep or 0) + first // piece * (blk or 0)) * BLOCK)
                     for name, (blk, rep) in strides.items()
                 }
                 if bits and not constant(o.get("reuse_bits")):
                     moved[bits] = _moved(o[bits], row * width // 8)
                 if stmt.opcode.mnemonic == "vramp":
-                    moved["scalar"] = call("add", o["scalar"], cast(row * width + first, o["scalar"].type))  # type: ignore[assignment]
-                kept = {f"{name}_blk": 1 for name in types} if in_blocks else {}
-                self._one_run(b, changed(stmt, **moved, **kept, reuse_bits=0), length)
+                    moved["scalar"] = call("add", o["scalar"], cast(row * width + first, o["scalar"].type))
+                moved |= {f"{name}_blk": 1 for name in types if in_blocks}
+                self._one_run(b, changed(stmt, **moved, reuse_bits=0), length)
 
     def _one_run(self, b: Builder, stmt: Instr, count: Expr) -> None:
         """A block stride of 0 is a block of equal elements, and any other is 1."""

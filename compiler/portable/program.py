@@ -165,8 +165,9 @@ class _Writer:
         several = bounds(turns, ranges)[1] > 1
         block = first + turn * step if several else first
         drain = [instr("barrier.all")] * several
-        stream = (Assign(launch.block, block), Assign(launch.sub_block, ZERO if spread else vid), *stream, *drain)
-        stream = tuple(stmt for stmt in stream[:2] if any(stmt.var in leaves(each) for each in stream[2:])) + stream[2:]
+        indices = Assign(launch.block, block), Assign(launch.sub_block, ZERO if spread else vid)
+        used = [index for index in indices if any(index.var in leaves(stmt) for stmt in stream)]
+        stream = (*used, *stream, *drain)
         exists = compare("lt", block, launch.blocks, {**ranges, turn: (0, max(bounds(turns, ranges)[1] - 1, 0))})
         stream = stream if exists == TRUE else (If(exists, stream),)
         return (For(turn, ZERO, turns, stream),) if several else stream
@@ -227,8 +228,8 @@ class _Writer:
             case Rotate():
                 return [f"{text(stmt.slot)} = ({text(stmt.slot)} + 1) % {stmt.versions}"]
             case Store():
-                value = text(cast(stmt.value, stmt.buffer.dtype) if stmt.buffer.dtype is DType.BOOL else stmt.value)
-                return [f"{self.places.element(Load(stmt.buffer, stmt.indices))} = {value}"]
+                stored = text(cast(stmt.value, stmt.buffer.dtype) if stmt.buffer.dtype is DType.BOOL else stmt.value)
+                return [f"{self.places.element(Load(stmt.buffer, stmt.indices))} = {stored}"]
             case For():
                 limits = [text(stmt.stop)] if stmt.start == ZERO else [text(stmt.start), text(stmt.stop)]
                 head = f"for {self._bind(stmt.var, DType.I32)} in T.serial({', '.join(limits)}):"

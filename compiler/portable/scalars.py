@@ -125,11 +125,9 @@ class Scalars:
             shortest = float(str(dtype.numpy.type(number)))
             return Text(repr(shortest if const(shortest, dtype) == value else float(number)), None, sign)
         literal = Text(repr(number), None, sign)
-        return (
-            literal
-            if _within((int(number),) * 2, DType.I32)
-            else _converted(literal, DType.U64 if number >> 63 > 0 else DType.I64)
-        )  # type: ignore[operator]
+        if _within((int(number),) * 2, DType.I32):
+            return literal
+        return _converted(literal, DType.U64 if number >= 1 << 63 else DType.I64)
 
     def _exactly(self, value: Expr) -> Text:
         return _converted(self.of(value), value.type)

@@ -138,8 +138,9 @@ class _Load:
         bound = opcode.bind(platform.arch, stmt.form, [_operand(given, values) for given in stmt.operands], state)
         footprints = opcode.footprints(bound)
         written = next((memories[each.operand] for each in footprints if Use.WRITE in each.use), None)
+        into = written if isinstance(written, Memory) else None
         dtypes: list[DType | None] = [suffix for suffix in stmt.form if isinstance(suffix, DType)]
-        rate = min(platform.rate(opcode.cost.key, dtype, written) for dtype in dtypes or [None])
+        rate = min(platform.rate(opcode.cost.key, dtype, into) for dtype in dtypes or [None])
         cycles = np.asarray(opcode.cost.work(bound)) / rate
         for each in footprints:
             if memories[each.operand] is Memory.GM and isinstance(each, Strided):
