@@ -22,7 +22,7 @@ from isa_spec.platform import Platform
 
 _WORTH_TIMING_US = (25, 700)
 """A shorter product gains too little from a search, and a longer one takes too long to time."""
-_RIVALS = {1: (4, 1.1), 2: (10, 1.25)}
+_RIVALS = {1: (5, 1.1), 2: (10, 1.25)}
 """By opt_level: how many plans are timed at most, and how much dearer than the first they may be reckoned."""
 
 

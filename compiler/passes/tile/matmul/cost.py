@@ -10,11 +10,11 @@ from functools import cache
 from typing import NamedTuple
 
 from compiler.lowering.cube_copies import ND2NZ_PITCH
-from compiler.passes.tile.matmul.plan import Feed, Plan
+from compiler.passes.tile.matmul.plan import LEAST_ROOM_FOR_STRIPS, Feed, Plan
 from compiler.passes.tile.matmul.problem import Operand, Problem, Rows
 from isa_spec.dtypes import DType
 from isa_spec.formula import ceil_div, round_up
-from isa_spec.machine import BLOCK, FRACTAL_ROWS, REPEAT, Memory
+from isa_spec.machine import BLOCK, FRACTAL_ROWS, REPEAT, Arch, Memory
 from isa_spec.platform import VECTOR_CORES_PER_CUBE, Platform
 
 L2_SHARE = 0.6
@@ -244,6 +244,10 @@ class _Run:
         load = rows * self.n * (size + result.other_bytes) / value("cost.gm_to_ub.rate")
         store = model.transfer("ub_to_gm", rows, width, result.rows, tiled).hit * scale
         work = rows * self.n * (result.repeats + bool(plan.split_k)) / model.vector_rate
+        if self._is_handed_over_directly(size):
+            fix, latency = m * columns * scale * DType.F32.size / 2 / value("cost.l0c_to_ub.rate"), 0
+            load = rows * self.n * result.other_bytes / value("cost.gm_to_ub.rate")
+            through_l2 -= m * columns * scale * size * (1 + value("gm.l2_write_cost"))
         meeting = value("core.cross_latency") * (3 if plan.split_k else 1)
         handing = fix + latency + meeting + value("cost.gm_to_ub.latency") + value("cost.ub_to_gm.latency")
         if plan.split_k:
@@ -251,6 +255,13 @@ class _Run:
             return _Stores(fix, 0, drain, through_l2, hbm_bytes)
         slowest = max(load, store, work)
         return _Stores(fix, slowest, handing + slowest + (load + store + work - slowest) / 3, through_l2, hbm_bytes)
+
+    def _is_handed_over_directly(self, size: int) -> bool:
+        """To both vector cores at once, if half a tile leaves them room for their work."""
+        model, plan = self.model, self.plan
+        share = plan.tile_m * plan.tile_n * size / VECTOR_CORES_PER_CUBE / model.platform.capacity[Memory.UB]
+        has_paths = model.platform.arch is Arch.A5 and not model.problem.is_portable
+        return has_paths and not plan.split_k and 1 - share >= LEAST_ROOM_FOR_STRIPS
 
     def _tile(self, loads: Sequence[tuple[_Loads, float]], other_hbm_bytes: float) -> float:
         """The pace of tiles that make these loads, each with the share of it that misses."""

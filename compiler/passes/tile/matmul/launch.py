@@ -28,7 +28,7 @@ from compiler.passes.tile.grid import Tiler
 from compiler.passes.tile.matmul import repack
 from compiler.passes.tile.matmul.dealing import Order, Place, Reach, turns
 from compiler.passes.tile.matmul.epilogue import Epilogue, finish_sums, finish_tile
-from compiler.passes.tile.matmul.plan import Feed, Plan
+from compiler.passes.tile.matmul.plan import LEAST_ROOM_FOR_STRIPS, Feed, Plan
 from compiler.passes.tile.matmul.repack import Piece, box
 from isa_spec import formula
 from isa_spec.dtypes import DType
@@ -37,7 +37,6 @@ from isa_spec.platform import VECTOR_CORES_PER_CUBE
 from isa_spec.unit_flag import WAIT, WAIT_AND_FLIP
 
 _L0 = {"a": Memory.L0A, "b": Memory.L0B}
-_LEAST_ROOM_FOR_STRIPS = 0.25  # of UB
 _PARTIAL_PITCH = 128  # elements, so that rows of sums start on whole requests
 
 
@@ -197,7 +196,7 @@ class Writer:
         relu = bool(folded and dtype is not self.total.dtype and folded.relu)
         shape, room = (plan.tile_m // VECTOR_CORES_PER_CUBE, plan.tile_n), 1 - 2 * self.layout.relay_share
         share = shape[0] * shape[1] * dtype.size / tiler.context.platform.capacity[Memory.UB]
-        if has_direct_paths(tiler.context) and room - share >= _LEAST_ROOM_FOR_STRIPS:
+        if has_direct_paths(tiler.context) and room - share >= LEAST_ROOM_FOR_STRIPS:
             half = ceil_div(size[0], FRACTAL_ROWS) * (FRACTAL_ROWS // VECTOR_CORES_PER_CUBE)
             own = view(self._buffer("c", dtype, shape, Memory.UB), (0, 0), (half, size[1]))
             part = view(self.total, (tiler.sub_block * half, 0), own.extents)

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+LEAST_ROOM_FOR_STRIPS = 0.25
+"""The share of UB that an epilogue needs beside the tile that it is handed."""
+
 
 class Feed(StrEnum):
     """How an operand reaches L1."""

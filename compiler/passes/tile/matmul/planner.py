@@ -18,7 +18,7 @@ from isa_spec.platform import VECTOR_CORES_PER_CUBE, Platform
 
 _MOST_PLANS = 24
 _MOST_COSTED = 3000
-_SAMENESS = 0.02
+_SAMENESS = 0.015
 _LONGEST_SIDE = 1024
 _PLAIN_SIDE = 64
 _MOST_STAGES = EVENT_IDS // 2
@@ -72,13 +72,14 @@ def ranked_plans(problem: Problem, platform: Platform) -> tuple[tuple[Plan, floa
 
 
 def _varied(plans: list[tuple[Plan, float]]) -> list[tuple[Plan, float]]:
-    """Plans that differ only in their tiles err alike, so each counts as a little dearer than the one before."""
+    """Plans of one kind, or with one tile, err alike. So each counts as a little dearer than the one before."""
     seen: Counter[tuple] = Counter()
     handicapped = []
     for plan, cycles in plans:
         kind = plan.resident, bool(plan.split_k), plan.feed_a, plan.feed_b, plan.through_ub
-        handicapped.append(cycles * (1 + _SAMENESS * seen[kind]))
-        seen[kind] += 1
+        traits = kind, (plan.tile_m, plan.tile_n)
+        handicapped.append(cycles * (1 + _SAMENESS * sum(seen[trait] for trait in traits)))
+        seen.update(traits)
     return [each for _, each in sorted(zip(handicapped, plans, strict=True), key=lambda pair: pair[0])]
 
 

@@ -56,7 +56,7 @@ def pack(piece: Piece, blocks: int, tiler: Tiler) -> Stmt:
     columns = min(even_tile(size_of(width), most, unit), round_up(size_of(width), BLOCK))
     strips = size_of(arithmetic.product(batch)) * ceil_div(size_of(width), columns)
     share = ceil_div(size_of(height) * strips, blocks * VECTOR_CORES_PER_CUBE)
-    rows = min(even_tile(share, min(most // columns, ceil_div(share, 2)), 1), size_of(height))
+    rows = max(min(even_tile(share, min(most // columns, ceil_div(share, 2)), 1), size_of(height)), 2)
 
     def task(point: list[Expr]) -> Block:
         origin = [*point[:-2], point[-2] * rows, point[-1] * columns]
