@@ -12,9 +12,9 @@ def pipelined_matmul(
 
     @T.prim_func
     def main(
-        A: T.Tensor((K, M) if trans_A else (M, K), dtype),  # type: ignore[valid-type]
-        B: T.Tensor((N, K) if trans_B else (K, N), dtype),  # type: ignore[valid-type]
-        C: T.Tensor((M, N), out_dtype),  # type: ignore[valid-type]
+        A: T.Tensor((K, M) if trans_A else (M, K), dtype),
+        B: T.Tensor((N, K) if trans_B else (K, N), dtype),
+        C: T.Tensor((M, N), out_dtype),
     ) -> None:
         with T.Kernel(T.ceildiv(M, m) * columns, is_npu=True) as (cid, _), T.Scope("C"):
             row, col = cid // columns * m, cid % columns * n

@@ -79,7 +79,8 @@ def trial_of(kernel: JITKernel, written: JITKernel, program: Program, sizes: Map
     signature, given = kernel.signature, Binding()
     signature.bind_sizes(sizes, given)
     known, scales = given.scalars, {name: 1.0 for name, each in signature.scalars.items() if each.dtype.is_float}
-    scalars = dict.fromkeys(kernel.listing.symbols, _USUAL_SIZE) | dict.fromkeys(signature.scalars, 2) | scales | known
+    scalars: dict[str, Any] = dict.fromkeys(kernel.listing.symbols, _USUAL_SIZE)
+    scalars |= dict.fromkeys(signature.scalars, 2) | scales | known
     given = signature.bind({**sizes, **scalars}, Binding())  # with any tables that an operator supplies
     steering = kernel.simulator.steering_tensors
     inputs = {name: tensor for name, tensor in signature.tensors.items() if tensor.role is Role.INPUT}
