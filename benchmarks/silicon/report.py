@@ -70,4 +70,4 @@ def ladders(comparisons: Sequence[Comparison]) -> str:
 
 def left_out(runs: Sequence[Run]) -> str:
     rows = [(*_name(run), run.not_rebuilt) for run in runs if not run.kernel]
-    return _table(("Chip", "Group", "Run", "Not rebuilt because"), rows)
+    return _table(("Chip", "Group", "Run", "Not rebuilt because"), rows) if rows else "Every run is rebuilt."

@@ -45,7 +45,7 @@ def on_card(tilelang):
 @pytest.fixture
 def runs(on_card):
     rows = [f"{group},copy_rows.py,{m},{n},{on_card(m, n)}" for group, shapes in SHAPES.items() for m, n in shapes]
-    Path("runs.csv").write_text("\n".join(["group,kernel,Rows,cols,duration_us", *rows]))
+    Path("runs.csv").write_text("\n".join(["group,kernel,Rows,cols,duration_us", *rows, ",Total,,,99"]))
 
 
 def test_it_finds_the_constants_of_the_card_and_predicts_what_it_has_not_seen(tilelang, on_card, runs):
@@ -150,6 +150,11 @@ def test_sheets_as_people_save_them(tmp_path, text, encoding):
 def test_a_sheet_in_doubt_is_refused(tmp_path, text, message):
     with pytest.raises(ArgumentError, match=message):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize("row", ["a.py;1.024;0,5;2,5", "a.py;1,024.0;0.5;2.5", "a.py;1 024;5e-1;2.5"])
+def test_arguments_are_in_the_notation_of_the_times(tmp_path, row):
+    assert read(tmp_path, f"kernel;M;scale;duration_us\n{row}")[0].others == {"M": "1024", "scale": "0.5"}
 
 
 def test_the_decimal_mark_can_be_given(tmp_path):

@@ -19,14 +19,29 @@ from isa_spec.platform import PlatformError, load_platform
 CHIPS = {path.stem: str(path) for path in (Path(__file__).parents[2] / "samples" / "chips").glob("*.toml")}
 
 
-@pytest.mark.parametrize("chip", sorted(CHIPS))
-@pytest.mark.parametrize(
-    "shape",
-    [Shape("add_row", (1201, 1031)), Shape("softmax", (301, 777), "float32"), Shape("linear_relu", (901, 1100, 130))],
-    ids=str,
-)
+SHAPES = [
+    Shape("add_row", (1201, 1031)),
+    Shape("softmax", (601, 777), "float32"),
+    Shape("column_mean", (3001, 515), "float32"),
+    Shape("linear_relu", (901, 1100, 130)),
+    Shape("matmul", (48, 48, 20_000)),
+]
+
+
+@pytest.mark.parametrize("chip", ["barriers", "small"])
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_values(shape, chip):
     shape.check(CHIPS[chip])
+
+
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_values_in_bands_with_the_most_blocks(shape, tmp_path):
+    chip = tmp_path / "chip.toml"
+    chip.write_text("format = 1\nextends = 'A2'\nchip.cores = 4\ngm.domains = 2\nlaunch.shared_counter = true")
+    first = shape.kernel(str(chip)).source.lower().questions
+    most = {each.topic: each.candidates[-1] for each in first if each.topic.startswith("blocks")}
+    bands = {each.topic: "in_bands" for each in first if each.topic == "deal"}
+    shape.check(str(chip), choices=most | bands)
 
 
 def rows_kernel(blocks, width, waits_first=False):

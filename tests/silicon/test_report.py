@@ -57,4 +57,5 @@ def test_a_refit_changes_the_key_of_the_right_table():
 @pytest.mark.parametrize("chip", STARTS)
 def test_no_fit_starts_from_the_result_of_an_earlier_one(chip):
     fitted = {name for name, constant in load_platform(chip).constants.items() if constant.basis == "fitted"}
+    fitted = {name for name in fitted if "simt" not in name}  # those are fitted to the thread kernels alone
     assert fitted and fitted <= set(PlatformFile(STARTS[chip]).entries)

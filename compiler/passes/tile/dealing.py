@@ -1,5 +1,7 @@
 """Which tiles of a grid each block takes, as suits the way in which the chip places blocks and memory."""
 
+from collections.abc import Callable
+
 from compiler.ir.arithmetic import ceil_div, minimum
 from compiler.ir.build import constant
 from compiler.ir.nodes import Expr
@@ -27,15 +29,14 @@ def block_count(context: Context, total: Expr, cores: int, loc: Location | None)
 
 
 def deal(
-    context: Context, total: Expr, blocks: int, block: Expr, trip: Expr, loc: Location | None
-) -> tuple[Expr, Expr]:
-    """How many tiles a block takes, and the number of the one that it takes on a trip."""
-    is_even = constant(total % blocks) == 0
-    trips = total // blocks if is_even else ceil_div(total - block, blocks)
+    context: Context, total: Expr, blocks: int, block: Expr, loc: Location | None
+) -> tuple[Expr, Callable[[Expr], Expr]]:
+    """How many tiles a block takes, and the number of the one that it takes on each trip."""
+    trips = total // blocks if constant(total % blocks) == 0 else ceil_div(total - block, blocks)
     if constant(total) != blocks and prefers_bands(context, loc):
         # The minimum changes nothing, but shows later passes that tiles stay inside.
-        return trips, minimum(band_start(total, blocks, block) + trip, total - 1)
-    return trips, trip * blocks + block
+        return trips, lambda trip: minimum(band_start(total, blocks, block) + trip, total - 1)
+    return trips, lambda trip: trip * blocks + block
 
 
 def band_start(total: Expr, bands: int, band: Expr) -> Expr:

@@ -66,9 +66,10 @@ class Tiler:
         """Blocks that take the tasks of a grid in turn. `task` gives the statements for one point of it."""
         total, index = product(counts), self.var("tile")
         launch = self._launch(blocks, vector_cores, ())
-        trips, number = deal(self.context, total, blocks, self.block, index, self.loc)
+        trips, number_on = deal(self.context, total, blocks, self.block, self.loc)
         loop = For(index, ZERO, trips, (), stages=2, independent=True, loc=self.loc)
         self.ranges = inside(loop, inside(launch, self.ranges))
+        number = number_on(index)
         point: list[Expr] = []
         for count in reversed(counts[1:]):
             point.insert(0, number % count)

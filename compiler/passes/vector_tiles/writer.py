@@ -16,6 +16,7 @@ from compiler.ir.nodes import Block, Buffer, Expr, For, If, Stmt, Var
 from compiler.operations.lifetime import DISCARD
 from compiler.operations.sync import FENCE
 from compiler.options import Context
+from compiler.passes.tile.dealing import block_count, deal
 from compiler.passes.vector_tiles.plans import Plan
 from compiler.passes.vector_tiles.program import Passes
 from compiler.passes.vector_tiles.slots import Assigned, Slot
@@ -51,10 +52,12 @@ class Writer:
         parts = self.tile.parts if any(stage.repeats for stage in stages) else 1
         tasks = product(self.counts.values()) * parts
         blocks = min(self.plan.cores, constant(tasks) or self.plan.cores)
-        trips = tasks // blocks if constant(tasks % blocks) == 0 else ceil_div(tasks - core, blocks)
+        if constant(self.nest.extents[self.nest.col]):  # or versions for other row lengths share this launch
+            blocks = block_count(self.context, tasks, blocks, self.loc)
+        trips, number_on = deal(self.context, tasks, blocks, core, self.loc)
 
         def place(trip: Expr) -> Place:
-            number = trip * blocks + core
+            number = number_on(trip)
             return self._place(number // parts, number % parts)
 
         if self.plan.form.passes is Passes.ONE:

@@ -25,6 +25,7 @@ from tilelang.runtime.kernel import JITKernel
 from tilelang.runtime.tensors import format_shape
 from tilelang.supervisor import Supervisor, supervised_by
 
+_FOOTER = re.compile(r"(grand )?total:?|sum:?|average:?|mean:?|`+", re.IGNORECASE)
 _MOST_GUESSES = 1024
 _INSTRUCTION_BUDGET = 10**11
 """What was measured does not hang, however long it runs."""
@@ -57,7 +58,7 @@ class Kernels:
 
     def spec_of(self, row: Measurement) -> str | None:
         if row.kernel:
-            return row.kernel
+            return None if _FOOTER.fullmatch(row.kernel) else row.kernel
         names = [name for name in (row.op_name, row.op_type) if name]
         for pattern, spec in self.operators.items():
             if any(fnmatch(name.lower(), pattern.lower()) for name in names):
@@ -138,10 +139,7 @@ def parse_defines(text: str) -> dict[str, Any]:
 
 
 def _value(cell: str) -> Any:
-    """A spreadsheet may group the digits of a size, or give it decimals."""
-    if re.fullmatch(r"[1-9]\d{0,2}([,\s]\d{3})+", cell):
-        return int(re.sub(r"\D", "", cell))
-    return options.definitions([f"cell={re.sub(r'(?<=[0-9])[.,]00?$', '', cell)}"])["cell"]
+    return options.definitions([f"cell={cell}"])["cell"]
 
 
 def _shapes(text: str) -> Shapes:

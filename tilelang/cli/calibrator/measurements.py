@@ -151,7 +151,7 @@ def _measurement(row: Row, columns: Sequence[tuple[str, str]], numbers: Numbers)
             if value > 0:  # the profiler writes 0 for the pipes that a kernel leaves alone
                 times[metric] = _time(value, _words(unit or unit_of_column or unit_of_row), row.place, metric)
     fields = {name: cells.pop(name) for name in set(_FIELDS.values()) & cells.keys()}
-    return Measurement(row.place, times, cells, **fields)
+    return Measurement(row.place, times, {name: numbers.plain(cell) for name, cell in cells.items()}, **fields)
 
 
 def _split_unit(cell: str) -> tuple[str, str]:

@@ -103,6 +103,14 @@ class Numbers:
         usual = ["."] if separator == "," and not any("," in text for text in texts) else _OTHER_MARK
         self._marks = [mark] if mark else sorted(shown or usual)
 
+    def plain(self, text: str) -> str:
+        """A number as Python would write it. Other text stays as it is."""
+        values = {value for mark in self._marks if (value := _read(text, mark)) is not None}
+        if len(values) != 1 or text.isdigit():
+            return text
+        (value,) = values
+        return str(int(value) if value.is_integer() else value)
+
     def read(self, text: str, place: str) -> float:
         values = {value for mark in self._marks if (value := _read(text, mark)) is not None}
         if not values:

@@ -24,6 +24,7 @@ from compiler.operations.record import with_arguments
 from compiler.operations.sync import SYNC_ALL
 from compiler.passes.cores.direct_paths import has_direct_paths
 from compiler.passes.simplify import simplify_block
+from compiler.passes.tile.dealing import prefers_bands
 from compiler.passes.tile.grid import Tiler
 from compiler.passes.tile.matmul import repack
 from compiler.passes.tile.matmul.dealing import Order, Place, Reach, turns
@@ -73,7 +74,10 @@ class Writer:
         self.packed = [name for name in "ab" if plan.feed(name) is Feed.PACK]
         self.sources |= {name: repack.packed_twin(gemm[name], tiler) for name in self.packed}
         cores = tiler.context.platform.cube_cores
-        self.blocks = cores if self.packed else tiler.blocks_for([self.order.total], cores)
+        if self.packed or plan.split_k:  # all its blocks meet, so each needs a core of its own
+            self.blocks = cores if self.packed else min(cores, constant(self.order.total) or cores)
+        else:
+            self.blocks = tiler.blocks_for([self.order.total], cores)
         self.total = self._buffer("c", epilogue.product.dtype, (plan.tile_m, plan.tile_n), Memory.L0C)
         self.partials: Buffer | None = None
         if plan.split_k:
@@ -132,7 +136,8 @@ class Writer:
         tiler, total, block = self.tiler, self.order.total, self.tiler.block
         trips, index = turns(total, block, self.blocks), tiler.var("tile")
         number = index * self.blocks + block
-        if self.plan.resident:  # a run of neighbours, which share the operand that stays
+        # A run of neighbours shares the operand that stays, and keeps to one domain of GM.
+        if self.plan.resident or (len(phases) < 2 and prefers_bands(tiler.context, self.loc)):
             number = block * (total // self.blocks) + minimum(block, total % self.blocks, tiler.ranges) + index
         loop = For(index, ZERO, trips, (), stages=2, independent=True, loc=self.loc)
         outer, tiler.ranges = tiler.ranges, inside(loop, tiler.ranges)
