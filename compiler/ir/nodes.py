@@ -344,6 +344,8 @@ class For(Stmt):
     """How many iterations may be in flight. It never changes values."""
     independent: bool = False
     """No iteration writes GM bytes that another touches, hand-off buffers aside."""
+    loads_ahead: bool = False
+    """Each iteration loads for the next, and reads all that was loaded for it before any load overwrites that."""
     unrolled: bool = False
     vector_bytes: int = 0
     """Among threads: how many bytes of neighbouring iterations one access may take. Neither changes values."""

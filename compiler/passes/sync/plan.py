@@ -102,12 +102,18 @@ def _needs(graph: Dependences, must_order: Callable[[Dependence], bool]) -> list
     """For each statement and pair of pipes, the nearest conflict; it covers the earlier ones."""
     nearest: dict[tuple[Pipe, Pipe, int], _Need] = {}
     for source, sink, edge in graph.edges():
-        if must_order(edge):
+        if must_order(edge) and not _is_ordered_by_its_reader(graph.block[sink], edge):
             need = _Need(edge.source.pipe, source, edge.sink.pipe, sink, edge.distance, work_line(graph.block[sink]))
             known = nearest.setdefault((need.src, need.dst, sink), need)
             if (need.distance, -need.source) < (known.distance, -known.source):
                 nearest[need.src, need.dst, sink] = need
     return list(nearest.values())
+
+
+def _is_ordered_by_its_reader(sink: Stmt, edge: Dependence) -> bool:
+    """A loop's first iteration reads the load that primed it, and the loop's own flags hold later loads behind that."""
+    reloads = edge.source.pipe is edge.sink.pipe is Pipe.MTE2 and edge.source.buffer == edge.sink.buffer
+    return isinstance(sink, For) and sink.loads_ahead and reloads and not edge.distance
 
 
 def _add_existing(graph: Dependences, core: Core, order: Order, inner: dict[int, Plan]) -> None:

@@ -1,6 +1,7 @@
 """From whole-tensor statements to launches: choose a plan, say why, and write it."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 from compiler.errors import CapacityError
 from compiler.ir.arithmetic import Ranges, all_of, compare
@@ -100,7 +101,12 @@ def _shortlist(plans: list[Plan]) -> tuple[list[Plan], int]:
     by_layout = {(p.form.rows, p.form.passes, p.nest.row): p for p in reversed(plans)}
     by_kind = {(p.form.rows, p.form.passes, p.reuse, p.depths): p for p in reversed(plans)}
     close = [p for p in sorted(by_layout.values(), key=lambda p: p.cycles) if p.cycles < _ROUGHNESS * plans[0].cycles]
-    others = sorted([*plans[:_QUICKEST], *by_kind.values()], key=lambda plan: plan.cycles)
+    lanes = plans[0].tile.rows * plans[0].tile.cols
+    halves = (plan for plan in plans if 2 * plan.tile.rows * plan.tile.cols <= lanes)
+    close += [plan for plan in islice(halves, 1) if plan.cycles < _ROUGHNESS * plans[0].cycles]
+    by_size = {plan.tile.rows * plan.tile.cols: plan for plan in reversed(plans)}
+    quickest = sorted(by_size.values(), key=lambda plan: plan.cycles)[:_QUICKEST]
+    others = sorted([*quickest, *by_kind.values()], key=lambda plan: plan.cycles)
     names: dict[str, Plan] = {}
     for plan in (plans[0], *close[:_MOST_TIMED], *others):
         names.setdefault(str(plan), plan)

@@ -143,7 +143,7 @@ class Writer:
                 body += (FENCE(src=Pipe.MTE2, dst=Pipe.V, loc=self.loc),)
             body += written(ahead, trip + 1, compare("lt", trip + 1, trips))
         yield from written(stage.loads, ZERO)
-        yield For(trip, ZERO, trips, body, independent=True, loc=self.loc)
+        yield For(trip, ZERO, trips, body, independent=True, loads_ahead=True, loc=self.loc)
 
     def _buffer(self, value: Value, versions: int) -> Buffer:
         *outer, last = self.tile.dims(value)
