@@ -21,7 +21,7 @@ def examples_of(page):
     return [(kind, text) for kind, text in blocks if kind == "python" or re.search(r"^tilelang ", text, re.M)]
 
 
-@pytest.mark.parametrize("page", filter(examples_of, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples_of, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     """A page's Python blocks share their names. One that starts with `# NAME.py` is saved under that name too."""
     (tmp_path / "samples").symlink_to(ROOT / "samples")
