@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 
 import numpy as np
@@ -24,13 +25,13 @@ from samples.matmul import matmul
 MAIN_WORKLOADS = (workloads.silu, workloads.gemm, workloads.attention)
 
 
-def best_seconds(action: Callable[[], object], repeats: int) -> float:
+def best_seconds(action: Callable[[], object], repeats: int, clock: Callable[[], float] = time.perf_counter) -> float:
     action()
     times = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = clock()
         action()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return min(times)
 
 
@@ -70,9 +71,12 @@ def warm_calls(others: dict[str, peers.Peer]) -> dict[str, float]:
 
 
 def threads() -> None:
+    """Both sides use one host thread, so CPU time is fair, and steadier on a shared machine."""
     workload = workloads.histogram()
-    kernel, floor = workload.kernel(), floor_seconds(workload)
-    calls = (call_seconds(workload, each, 20) for each in (kernel.with_options(checks="off"), kernel))
+    runs = workload.floor, workload.kernel().with_options(checks="off"), workload.kernel()
+    for run in runs[1:]:
+        workload.check(run(*workload.inputs))
+    floor, *calls = (best_seconds(partial(run, *workload.inputs), 30, time.process_time) for run in runs)
     table("Threads", "NumPy floor", "Checks off", "Values, checks and timing")
     row(workload.name, f"{floor * 1e3:.1f} ms", *(over(seconds, floor) for seconds in calls))
 

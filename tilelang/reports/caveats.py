@@ -21,7 +21,7 @@ def caveats(detail: Detail) -> Iterator[str]:
     if unmeasured := list(_unmeasured(detail)):
         yield f"No kernel that the model was calibrated on has {words.listed(unmeasured)}"
     launching = sum(launch.start_us for launch in detail.launches)
-    if launching > _NOTICEABLE * detail.timing.duration_us:
+    if launching > _NOTICEABLE * detail.timing.duration_us and not detail.timing.threads:  # theirs are measured
         share = launching / detail.timing.duration_us
         yield f"This is shorter than any calibrated kernel: {share:.0%} of it is launch cost, which is an estimate"
     if platform.name not in _MEASURED_CHIPS:

@@ -27,7 +27,7 @@ def render(report: Report) -> str:
     sections |= {"Lines of threads": _thread_lines}
     texts = {title: list(section(report)) for title, section in sections.items()}
     for title, counters in report["counters"].items():
-        texts[title] = list(table([(name, f"{value:,.6g}") for name, value in counters.items()], "<>"))
+        texts[title] = list(table([(name, f"{round(value, 3):,.15g}") for name, value in counters.items()], "<>"))
     texts["Trust"] = list(_trust(report))
     blocks = (title + "".join(f"\n  {line}" for line in lines) for title, lines in texts.items() if lines)
     return "\n\n".join(blocks)
