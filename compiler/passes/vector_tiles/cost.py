@@ -69,12 +69,13 @@ class Clock:
         self._traffic: dict[tuple[Work, Tile], Traffic] = {}
 
     def launch(self, stages: list[Assigned], tile: Tile, grid: Grid, depths: Depths | None, first: bool) -> float:
-        """In cycles. Only a launch's first pass misses L2, and after the `first` launch, only if L2 overflows."""
+        """In cycles. What a pass reads misses L2, unless an earlier pass or launch has left it there."""
         value, total, first = self.platform.value, 0.0, first or self.overflow > 0
         for stage in stages:
             cycles = self._stage(stage, tile, grid, depths, first or not stage.repeats)
             total += cycles * (grid.rounds if grid.pieces else 1)
-            first &= not (stage.repeats and stage.loads)
+            held = sum(self._move(load, tile).bytes for load in stage.loads if _is_own(load)) * grid.pieces * grid.cores
+            first &= not (stage.repeats and 0 < held <= self.platform.l2_bytes / 2)
         start_us = value("launch.start") + value("launch.per_core") * math.ceil(grid.cores / VECTOR_CORES_PER_CUBE)
         return total + start_us * self.platform.clock_mhz
 

@@ -294,7 +294,8 @@ class Planner:
         }
         if len(known) == len(counts) and math.prod(counts.values()) <= cores:
             return frozenset()
-        steady, period = set(), 1
+        platform = self.context.platform
+        steady, period = set(), int(platform.domains == 1 and not platform.has_shared_counter)  # else not in turn
         for axis in reversed(counts):
             period *= counts[axis] if axis in known else 0
             if axis in known and (counts[axis] == 1 or (period and cores % period == 0)):

@@ -22,7 +22,7 @@ from isa_spec.instructions.vector_rearrange import TRANSPOSE_SIDE
 from isa_spec.listing import Location
 from isa_spec.machine import BLOCK, REPEAT
 
-_SCALAR_ROW_REPEATS = 16  # from here on, the scalar unit fetches a row's operand within the row's own time
+_SCALAR_ROW_REPEATS = 12  # from here on, the scalar unit fetches a row's operand within the row's own time
 _WITH_A_SCALAR = ("add", "mul", "max", "min", "sub")
 _BITWISE = ("and", "or", "xor", "not", "reinterpret")
 _STRIP_TEMPORARIES = 4
