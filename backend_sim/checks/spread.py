@@ -47,7 +47,8 @@ class Tagged:
         ]
         if opcode.spread is Flow.MOVE:
             constants = {argument.operand.name: 0 for argument in self._site.arguments if is_data(self._site, argument)}
-            opcode.meaning(Operands(**vars(o) | constants | {"atomic": 0}), *self._views)
+            bytewise = (view.lanes if isinstance(view, LaneTags) else view for view in self._views)
+            opcode.meaning(Operands(**vars(o) | constants | {"atomic": 0}), *bytewise)
             self._excuse_workspace_tails(written)
         elif opcode.spread is Flow.LANES:
             tags = [view.read() for _, view in self._each(Use.READ) or self._each(Use.WRITE)]
