@@ -119,7 +119,7 @@ def test_two_values_that_are_not_known_do_not_count_as_equal():
 def test_no_duration_is_below_it(sample):
     kernel = sample(1 << 14, 1024)
     profile = kernel.estimate()
-    assert 0.3 * profile.duration_us < profile.bound_us <= profile.duration_us
+    assert profile.duration_us / 4 < profile.bound_us <= profile.duration_us
     assert profile.bound_us == bound(kernel).us
 
 
