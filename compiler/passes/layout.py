@@ -57,6 +57,9 @@ def run(kernel: Kernel, context: Context) -> Kernel:
         _note_mislaid_rows(scope.body, context)
         pitches = _pitches(scope.body, ranges, context) if context.enabled("layout") else {}
 
+        for buffer, pitch in pitches.items():
+            context.explain("layout", f"the rows of {buffer.name} are padded to {pitch} elements", buffer.loc)
+
         def placed(buffer: Buffer) -> Buffer:
             layout = fractal_layout(Memory(buffer.memory), context.platform.arch)
             return replace(buffer, layout=layout, pitch=pitches.get(buffer, buffer.pitch))

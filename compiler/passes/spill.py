@@ -46,6 +46,7 @@ def run(kernel: Kernel, context: Context) -> Kernel:
             else:
                 fate, before, after = "that is lost to make room", (DISCARD(view=whole(buffer), loc=buffer.loc),), ()
             context.portability(f"if {buffer.name} carries data round its loop, {fate}", buffer.loc)
+            context.explain("spill", f"{buffer.name} gives up its space between its uses", buffer.loc)
             body = _around_uses(body, buffer, before, after)
         return body
 

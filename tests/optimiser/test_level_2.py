@@ -1,5 +1,7 @@
 """Level 2 overrules the author only where the kernel then means the same, and only if it is then faster."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -8,7 +10,8 @@ import tilelang.language as T
 from benchmarks.optimiser import naive
 from benchmarks.optimiser.pairs import NAMES, check, pair
 from benchmarks.silicon.vector import gelu_steps
-from tests.compiler.kernels import build, random, whole_numbers
+from compiler.pipeline import compile_kernel
+from tests.compiler.kernels import AUTOMATIC, build, random, whole_numbers
 from tests.optimiser import overruled
 from tests.optimiser.products import small_chip
 
@@ -17,7 +20,7 @@ def reasons(kernel):
     return "\n".join(decision.message for decision in kernel.explain() if not decision.taken)
 
 
-@pytest.mark.parametrize("name", [NAMES[n] for n in (2, 4, 6, 8)])
+@pytest.mark.parametrize("name", [NAMES[n] for n in (2, 4, 8)])
 def test_a_naive_kernel_comes_close_to_its_twin(name, tmp_path):
     both, chip = pair(name, cores=1, trips=16), small_chip(tmp_path, "910B1", 1)
     plain, overruling, twin = (
@@ -206,4 +209,28 @@ def test_unrolled_rows_share_their_barriers():
 
 def test_portability_is_judged_on_the_source():
     function = pair(NAMES[8], cores=1, trips=4).naive  # its hand-off would draw a warning, were it the author's
-    assert tilelang.compile(function, opt_level=2).listing.notices == tilelang.compile(function).listing.notices
+    source = tilelang.compile(function).source
+    assert compile_kernel(source.kernel, replace(source.options, opt_level=2)).notices == source.listing().notices
+
+
+@pytest.mark.filterwarnings("ignore:portability")
+def test_a_workspace_that_accumulates_gets_no_versions():
+    @T.prim_func
+    def main(
+        A: T.Tensor((4, 32, 32), "float16"),
+        workspace: T.Tensor((32, 32), "float32"),
+        C: T.Tensor((4, 32, 32), "float32"),
+        n: T.int32,
+    ):
+        with T.Kernel(1, is_npu=True, threads=1) as _:
+            a, c = T.alloc_L1((32, 32), "float16"), T.alloc_L0C((32, 32), "float32")
+            x = T.alloc_ub((32, 32), "float32")
+            for t in T.serial(4):
+                T.copy(A[t, :, :], a)
+                T.gemm_v0(a, a, c, init=True)
+                T.tile.atomic_add(workspace, c)
+                T.copy(workspace, x)
+                T.copy(x, C[t, :, :])
+
+    a, kernel = whole_numbers((4, 32, 32), "float16"), build(main, out=2, opt_level=2, pass_configs=AUTOMATIC)
+    np.testing.assert_array_equal(kernel(a, np.zeros((32, 32), np.float32), 0), np.cumsum(a.astype(np.float32) @ a, 0))

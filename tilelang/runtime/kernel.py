@@ -55,6 +55,7 @@ class JITKernel:
         self.recipe: Recipe | None = None
         """How a factory made it, if one did."""
         self._warnings_shown: dict[Any, Any] = {}
+        self._twins: dict[Any, JITKernel] = {}
 
     def __repr__(self) -> str:
         return f"<JITKernel {self.signature} on {self.platform.name}>"
@@ -149,6 +150,7 @@ class JITKernel:
         if source is None or source is self.source:
             return None
         twin = JITKernel(source.listing(), self.platform, self.checks, source)
+        twin.simulator = self._twins.setdefault((source.kernel, source.options), twin).simulator
         twin.run_options, twin._warnings_shown = self.run_options, self._warnings_shown
         return twin
 

@@ -12,6 +12,7 @@ carries a value from a later stage back to an earlier one stays as it is.
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 
 import networkx as nx
@@ -94,6 +95,7 @@ class _Pipeline:
         stages = self._stages(depth, markers, {buffer.name for buffer in deepened})
         replaced: dict[Stmt, Block] = {self.loops[core]: self._skewed(core, own) for core, own in stages.items()}
         depth = max([depth, *(stage.lag + 1 for own in stages.values() for stage in own)])
+        self._explain(deepened, depth, stages)
         for buffer in deepened:
             rotation = self.rotations[buffer.name] = Rotate(Var(self.context.names.fresh("slot"), mutable=True), depth)
             own = buffer.temporary or buffer.memory is not Memory.GM
@@ -102,6 +104,16 @@ class _Pipeline:
         body = rewrite_statements(self.launch.body, lambda stmt: replaced.get(stmt, (stmt,)))
         body = update_buffers(rewrite_statements(body, self._deepen), lambda b: self.versioned.get(b, b))
         return replace(self.launch, body=body)
+
+    def _explain(self, deepened: list[Buffer], depth: int, stages: dict[Core, list[_Stage]]) -> None:
+        say, loc = partial(self.context.explain, "double-buffer"), self.loops[Core.CUBE].loc
+        if deepened:
+            say(f"{depth} versions of {', '.join(b.name for b in deepened)}, so that one core can run ahead", loc)
+        if stages:
+            say(f"later stages run up to {max(s.lag for own in stages.values() for s in own)} iterations behind", loc)
+        elif all(any(m["step"] == Step.PUBLISH for m in _markers(loop.body)) for loop in self.loops.values()):
+            reason = "a later stage feeds an earlier one, a value cannot get versions, or the loop is ordered by hand"
+            say(f"the cores take turns in each iteration: {reason}", loc, False)
 
     def _can_deepen(self, buffer: Buffer, markers: list[Op]) -> bool:
         """Whether a hand-off buffer serves only one pair of copies, in this loop, so that scratch will do."""
@@ -120,7 +132,14 @@ class _Pipeline:
         return one_pair and len(copies) == 2 and not returned and buffer.versions == 1 and self._is_rewritten(buffer)
 
     def _is_rewritten(self, buffer: Buffer) -> bool:
-        """Whether no hand-off can skip its write, and so leave the reader what an earlier iteration wrote."""
+        """Whether the reader sees nothing of an earlier iteration: no write is skipped, adds, or goes elsewhere."""
+        loops = self.loops.values()
+        copies = [s for loop in loops for s in statements(loop.body) if isinstance(s, Op) and s.operation is COPY]
+        ends = [(op, view) for op in copies for view, _ in COPY.uses(op) if view.buffer == buffer]
+        moving = [s.var for loop in loops for s in (loop, *statements(loop.body)) if s is loop or isinstance(s, Assign)]
+        drifts = len(ends) == 2 and any(uses(a - b, moving) for a, b in zip(*(v.origin for _, v in ends), strict=True))
+        if any("atomic" in op.args for op, _ in ends) or (drifts and not buffer.temporary):
+            return False
         for loop in self.loops.values():
             varying = assigned_in((loop,))
             for branch in (stmt for stmt in statements(loop.body) if isinstance(stmt, If)):

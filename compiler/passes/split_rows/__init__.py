@@ -77,11 +77,18 @@ def _split(launch: Launch, outer: Ranges, context: Context) -> Launch:
     for work in plan.obstacles:
         context.kept_whole |= {t.buffer.name: work.stmt.loc for t in work.touches if t.buffer.memory is Memory.UB}
     if not any(work.share for work in plan.work.values()):
+        if plan.obstacles:
+            context.explain(
+                "split-rows", "one vector core does it all: this needs whole tiles", plan.obstacles[0].stmt.loc, False
+            )
         return on_one_core
     conflicts = list(conflicts_in(plan.work.values(), launch.sub_block))
     flag = _free_cross_flag(launch, ranges)
     if conflicts and (flag is None or not all(conflict.can_be_ordered for conflict in conflicts)):
+        message = "one vector core does it all: two could not keep their accesses to this tensor in order"
+        context.explain("split-rows", message, conflicts[0].writer.stmt.loc, taken=False)
         return on_one_core
+    context.explain("split-rows", "the two vector cores each take half of the work", launch.loc)
     context.halved = True
     writer = _Writer(plan, launch.sub_block, {conflict.writer for conflict in conflicts}, flag)
     return replace(launch, body=_in_halves(tuple(writer.block(launch.body, ())), plan.divided, launch.sub_block))

@@ -54,6 +54,8 @@ def _vectorise(loop: Parallel, ranges: Ranges, context: Context) -> Block:
                     return nest(serial, _in_strips(body, lanes, everywhere, loop, context), loop.loc)
                 except NotLanes:
                     continue
+        reason = "its iterations depend on one another, or its accesses or functions have no vector form"
+        context.explain("vectorise", f"this loop runs on the scalar unit: {reason}", loop.loc, taken=False)
     scalar = scalar_loops(axes, body, everywhere, loop.loc, context)
     return (Scope(Core.VECTOR, scalar, loc=loop.loc),)
 
