@@ -137,13 +137,11 @@ def test_pass_configs_are_part_of_a_kernels_identity():
     assert of_kind(unordered.findings, "race")
 
 
-def test_each_size_gets_a_search_and_a_kernel_of_its_own():
-    tried = set()
-
+def test_each_size_gets_a_search_and_a_kernel_of_its_own(tmp_path):
     @tilelang.autotune(configs=[{"block": 64}, {"block": 128}], warmup=1, rep=1)
     @tilelang.jit(out_idx=-1)
     def matmul(size, block):
-        tried.add((size, block))
+        (tmp_path / f"{size}-{block}").touch()  # trials run in other processes
         shape, tiles = (size, size), size // block
 
         @T.prim_func
@@ -161,4 +159,4 @@ def test_each_size_gets_a_search_and_a_kernel_of_its_own():
     for size in (128, 256):
         a, b = distinct((size, size), "float16"), distinct((size, size), "float16", seed=1)
         np.testing.assert_array_equal(run_clean(matmul(size), a, b), a.astype(np.float64) @ b.astype(np.float64))
-    assert tried == {(size, block) for size in (128, 256) for block in (64, 128)}
+    assert {tried.name for tried in tmp_path.iterdir()} == {"128-64", "128-128", "256-64", "256-128"}
