@@ -58,7 +58,7 @@ PIPELINE = (
     Pass("card", card.run, "Refuse or watch what TileLang-Ascend does differently on a card"),
     Pass("simplify", simplify.run, "Fold scalar code, and turn break and continue into conditions"),
     # These three leave ordinary tile kernels, so nothing after them knows which form the author used.
-    Pass("fuse", fuse.run, "Join element-wise chains, and an epilogue to its gemm", "one launch for each statement"),
+    Pass("fuse", fuse.run, "Join loops and reductions, and an epilogue to its gemm", "one launch for each statement"),
     Pass("tile", tile.run, "Cut whole-tensor work into tiles that fit, over all cores", "small tiles on one core"),
     Pass("mainline", mainline.run, "Place the buffers of a mainline TileLang kernel on the chip"),
     Pass("infer-scopes", infer_scopes.run, "Give shared and fragment buffers a memory, and check each copy's path"),

@@ -1,10 +1,10 @@
 """The tuning ladder of an element-wise kernel: one GELU, with the compiler's passes turned on one at a time.
 
 Each rung prints its simulated time and how busy each pipe is, and a rung that gains under 3% says why.
-Give a platform's name as the argument to see another chip.
+It is for the 910B1, unless TL_PLATFORM names another chip.
 """
 
-import sys
+import os
 
 import numpy as np
 
@@ -69,7 +69,7 @@ def report(title, func, platform, cores):
 
 
 if __name__ == "__main__":
-    platform = sys.argv[1] if len(sys.argv) > 1 else "910B1"
+    platform = os.environ.get("TL_PLATFORM") or "910B1"
     x = np.random.default_rng(0).standard_normal((40, 1030)).astype(np.float16)[:, :1001]
     exact = x.astype(np.float64)
     for _, kernel in climb(gelu(40, 1001, 1030), platform, 1):

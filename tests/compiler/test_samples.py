@@ -13,7 +13,7 @@ import pytest
 from compiler.pipeline import PIPELINE
 from tests.compiler.kernels import SAMPLES, product, random
 
-EVERY_SAMPLE = sorted(SAMPLES.glob("*.py"))
+EVERY_SAMPLE = sorted(set(SAMPLES.glob("*.py")) - {SAMPLES / "elementwise_ladder.py"})  # test_vector_work.py has that
 
 
 def python(*args, cwd=None, **environment):

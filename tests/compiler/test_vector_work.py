@@ -7,6 +7,7 @@ import tilelang
 import tilelang.language as T
 from benchmarks.shapes.kernels import PROGRAMS
 from benchmarks.shapes.suite import Shape
+from samples import elementwise_ladder as ladder
 from tests.compiler.kernels import build, mnemonics, random, whole_numbers
 
 F32 = "float32"
@@ -159,6 +160,29 @@ def test_transposes_and_strides_are_vector_work():
     assert {"vtranspose", "vpick"} <= used and not used & {"ld", "st", "vgather"}
 
 
+@pytest.mark.parametrize(("rows", "pairs", "dtype"), [(37, 50, F32), (1, 3001, "float16"), (300, 8, "float16")])
+def test_results_that_interleave_leave_as_whole_rows(rows, pairs, dtype):
+    @T.prim_func
+    def main(X: T.Tensor((rows, pairs), dtype), Y: T.Tensor((rows, 2 * pairs), dtype)):
+        for i, j in T.Parallel(rows, pairs):
+            Y[i, 2 * j + 1] = X[i, j] + i
+            Y[i, 2 * j] = -X[i, j]
+
+    x, kernel = whole_numbers((rows, pairs), dtype), build(main, choices={"vector_cores": 2})
+    np.testing.assert_array_equal(kernel(x), np.stack([-x, x + np.arange(rows)[:, None]], 2).reshape(rows, -1))
+    assert any(name.startswith("vtranspose") for name in mnemonics(kernel))
+
+
+def test_a_mask_of_indices():
+    @T.prim_func
+    def main(X: T.Tensor((70, 90), F32), Y: T.Tensor((70, 90), F32)):
+        for i, j in T.Parallel(70, 90):
+            Y[i, j] = T.if_then_else(j <= i + 3, X[i, j], 0)
+
+    x = random((70, 90), F32)
+    np.testing.assert_array_equal(build(main)(x), np.tril(x, 3))
+
+
 def test_a_float32_multiply_add_is_one_instruction_with_the_same_bits():
     @T.prim_func
     def main(X: T.Tensor((50_000,), F32), Z: T.Tensor((50_000,), F32), Y: T.Tensor((50_000,), F32)):
@@ -203,3 +227,13 @@ def test_a_refusal_to_fuse_says_why():
     assert [(each.taken, each.message.split(": ")[1]) for each in refusals] == [
         (False, "they reduce along different axes")
     ]
+
+
+def test_the_ladder_gains_and_explains_its_flat_rungs(capsys):
+    ladder.report("one core", ladder.gelu(256, 1001, 1030), "910B1", 1)
+    lines = capsys.readouterr().out.splitlines()
+    rungs = [number for number, line in enumerate(lines) if any(title in line for title, _ in ladder.RUNGS)]
+    times = [float(lines[number][26:].split()[0]) for number in rungs]
+    assert len(times) == len(ladder.RUNGS) and times[-1] < 0.4 * times[0]
+    for number, before, after in zip(rungs[1:], times, times[1:], strict=False):
+        assert ("flat: " in "".join(lines[number + 1 : number + 2])) == (after > ladder.FLAT * before)

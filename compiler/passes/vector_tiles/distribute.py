@@ -14,13 +14,14 @@ from itertools import groupby
 
 from compiler.ir.arithmetic import Ranges
 from compiler.ir.build import ONE, ZERO, Names, cast, view, whole
-from compiler.ir.nodes import Assign, Block, Buffer, Call, Expr, For, Load, Parallel, Stmt, Store, Var
+from compiler.ir.nodes import Assign, Block, Buffer, Call, Expr, For, If, Load, Parallel, Stmt, Store, Var
 from compiler.ir.traverse import (
     assigned_in,
     buffers_in,
     element_accesses,
     find,
     is_pure,
+    statements,
     substitute,
     uses,
     walk,
@@ -36,6 +37,8 @@ from isa_spec.machine import Memory
 def distributed(stmt: Stmt, ranges: Ranges, names: Names) -> Block:
     """The statement itself, unless all of it can become vector work in this way."""
     if not isinstance(stmt, For | Parallel) or any(var.mutable for var in assigned_in(stmt.body)):
+        return (stmt,)
+    if not all(isinstance(inner, Assign | Store | If | For | Parallel) for inner in statements(stmt.body)):
         return (stmt,)
     try:
         pieces = tuple(_flat(_as_parallel(stmt), names))

@@ -14,12 +14,15 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from compiler.ir.arithmetic import Ranges, as_index, bounds, compare, linear
-from compiler.ir.build import TRUE, ZERO, Names, call, cast, constant
+from compiler.ir.build import TRUE, ZERO, Names, call, cast, const, constant
 from compiler.ir.nodes import Assign, Block, Buffer, Call, Const, Expr, If, Load, Stmt, Store, Var
 from compiler.ir.traverse import leaves, uses
 from compiler.passes.vector_tiles.space import Irregular, Loop, Reduced, in_one_space
 from isa_spec.dtypes import DType
+from isa_spec.instructions.scalar import COMPARISONS
 from isa_spec.listing import Location
+
+_EXACT_IN_FLOAT32 = 1 << 23
 
 
 @dataclass(frozen=True)
@@ -172,11 +175,23 @@ class _Reader:
 
     def _call(self, function: str, args: tuple[Expr, ...], dtype: DType) -> Expr:
         """Scalar arithmetic, and integer arithmetic on the axes alone, stay within what reads them."""
+        if function in COMPARISONS and self._are_lines_of_indices(*args):
+            # As in `j <= i`. Bits cannot be broadcast, but a difference can, and then they are made in one run.
+            sides = tuple(self._call("cast", (arg,), DType.F32) for arg in args)
+            args = self._call("sub", sides, DType.F32), const(0, DType.F32)
         value = call(function, *args, dtype=dtype)
         is_index = not dtype.is_float or not uses(value, self.flow.extents)
         if not isinstance(value, Call) or (is_index and not self.flow.operands(value)):
             return value
         return self.flow.step(value, self.loc, function)
+
+    def _are_lines_of_indices(self, *sides: Expr) -> bool:
+        """Whether integers vary along different axes, and are small enough for float32."""
+        if any(not side.type.is_int or self.flow.operands(side) for side in sides):
+            return False
+        first, second = map(self.flow.axes_of, sides)
+        is_exact = all(abs(end) < _EXACT_IN_FLOAT32 for side in sides for end in bounds(side, self.ranges))
+        return bool(first and second) and first != second and is_exact
 
     def _reduce(self, how: str, value: Expr) -> Expr:
         """Narrow floats are summed in float32. A maximum is the same before a widening as after, and quicker."""

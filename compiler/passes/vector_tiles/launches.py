@@ -1,6 +1,7 @@
 """From whole-tensor statements to launches: choose a plan, say why, and write it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 
 from compiler.errors import CapacityError
@@ -38,6 +39,7 @@ def tile_vector_work(
     arch = context.platform.arch if context.enabled("vectorise") else None
     nests = nests_of(as_instructions(flow, arch))
     if context.enabled("layout") and context.enabled("vectorise") and not context.options.portable:
+        nests = [replace(nest, may_weave=True) for nest in nests]
         nests += filter(None, map(dealt, nests[:1]))
     plan = _choose(nests, around, context, loc)
     bodies = list(Writer(plan, context, loc).bodies(core))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from compiler.analysis.regions import strides_of
 from compiler.ir.arithmetic import linear
@@ -11,6 +12,7 @@ from compiler.ir.traverse import find, leaves, uses
 from compiler.passes.vector_tiles.flow import Flow
 from compiler.passes.vector_tiles.space import Irregular
 from isa_spec.dtypes import DType
+from isa_spec.machine import BLOCK
 
 _FEW = 16
 _WIDEST_DEALT = 160
@@ -40,6 +42,7 @@ class Nest:
     col: Var
     inputs: dict[Var, Access]
     outputs: dict[Store, Access]
+    may_weave: bool = False
     is_dealt: bool = False
     """The tensors' short rows are the tile's columns, so that lanes run across rows, in the order that `DEAL` gives."""
 
@@ -47,6 +50,18 @@ class Nest:
     def along(self) -> Var | None:
         """The axis that is reduced: the row or the column."""
         return self.flow.reduced
+
+    @cached_property
+    def weaves(self) -> list[list[Store]]:
+        """Groups of results that interleave to fill whole rows, such as `Y[i, 2 * j]` and `Y[i, 2 * j + 1]`."""
+        groups: list[list[Store]] = []
+        for first in self.outputs.values():
+            step = constant(first.stride(self.col)) or 0
+            if step > 1 and step * first.buffer.dtype.size < BLOCK and first.buffer.dtype.size in (2, 4):
+                wanted = [replace(first, offset=first.offset + lane) for lane in range(step)]
+                group = [store for access in wanted for store, own in self.outputs.items() if own == access]
+                groups += [group] * (len(group) == step and not any(s in each for each in groups for s in group))
+        return groups if self.may_weave and not self.is_dealt else []
 
     def is_turned(self, access: Access) -> bool:
         """Whether it is contiguous down the tile's columns, and not along its rows."""

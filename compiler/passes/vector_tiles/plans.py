@@ -87,7 +87,9 @@ class Planner:
         self.has_rows = any(nest.col in step.axes and nest.row not in step.axes for step in nest.flow.steps.values())
         self.sizes = self._assumed_sizes()
         self.accesses = [*nest.inputs.values(), *nest.outputs.values()]
-        self.turns = any(map(nest.is_turned, self.accesses))
+        self.weaves_one_row = bool(nest.weaves) and nest.extents[nest.row] == ONE
+        self.turns = any(map(nest.is_turned, self.accesses)) or (bool(nest.weaves) and not self.weaves_one_row)
+        """Tiles are whole squares of `TRANSPOSE_SIDE`."""
         widths = [var.dtype.size for var, step in nest.flow.steps.items() if nest.col in step.axes] or [4]
         self.narrowest, self.widest = min(widths), max(widths)
         program = cache(lambda form: Program(nest, form, around.streamed).launches())
@@ -152,7 +154,7 @@ class Planner:
     def _layouts(self, passes: Passes) -> Iterator[tuple[Rows, int]]:
         """Each with what the pitch is a multiple of."""
         nest, cols = self.nest, self.sizes[self.nest.col]
-        block = max(BLOCK // self.narrowest, TRANSPOSE_SIDE * self.turns)
+        block = max(BLOCK // self.narrowest, TRANSPOSE_SIDE * self.turns, TRANSPOSE_SIDE**2 * self.weaves_one_row)
         if nest.is_dealt:
             has_lines = any(access.stride(nest.col) == ONE for access in self.accesses)
             run = TRANSPOSE_SIDE // math.gcd(TRANSPOSE_SIDE, 1 if has_lines else self.sizes[nest.row])

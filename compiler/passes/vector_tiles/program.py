@@ -27,7 +27,7 @@ from compiler.passes.vector_tiles.transfers import (
     FetchMiddles,
     Repair,
 )
-from compiler.passes.vector_tiles.work import Close, Compute, Deal, Reduce, Space, Turn, Work
+from compiler.passes.vector_tiles.work import Close, Compute, Deal, Reduce, Space, Turn, Weave, Work
 from isa_spec.machine import BLOCK
 
 _PACKED = {Shape.FULL: Shape.PACKED, Shape.ROW: Shape.ROW}
@@ -84,7 +84,9 @@ class Program:
         self._written = {access.buffer.storage for access in nest.outputs.values()}
         for var, step in nest.flow.steps.items():
             self._values[var] = self._step(var, step)
-        self.delivers = [self._deliver(store, access) for store, access in nest.outputs.items()]
+        weaves = [group for group in nest.weaves if self._value_of(group[0]).shape is Shape.FULL]
+        alone = (store for store in nest.outputs if not any(store in group for group in weaves))
+        self.delivers = [*map(self._weave, weaves), *(self._deliver(store, nest.outputs[store]) for store in alone)]
 
     def launches(self) -> list[list[Stage]]:
         if self.form.passes is Passes.ONE:
@@ -238,8 +240,19 @@ class Program:
             return self._add(Repair(value, (middles, ends), *where))
         return self._add(Fetch(value, (), *where, access, nest))
 
+    def _value_of(self, store: Store) -> Value:
+        assert isinstance(store.value, Var)
+        return self._values[store.value]
+
+    def _weave(self, stores: list[Store]) -> Work:
+        values = tuple(map(self._value_of, stores))
+        where = self.made[values[0]].axes, stores[0].loc
+        woven = self._add(Weave(self._new(values[0], "woven", spacing=len(values)), values, *where))
+        self._add(Deliver(woven, (woven,), *where, self.nest.outputs[stores[0]], self.nest), makes=False)
+        return self.works[-1]
+
     def _deliver(self, store: Store, access: Access) -> Work:
-        nest, value = self.nest, self._values[store.value]  # type: ignore[index]
+        nest, value = self.nest, self._value_of(store)
         where = self.made[value].axes, store.loc
         if nest.is_dealt and value.shape in _PACKED:
             value = self._add(Deal(self._new(value, "packed", shape=_PACKED[value.shape]), (value,), *where, undo=True))

@@ -108,6 +108,11 @@ class Transfer(Work):
         """Whether each element is a burst. Otherwise any gaps are moved with the elements."""
         return self.value.spacing * self.value.dtype.size == BLOCK
 
+    @property
+    def _gap_at_end(self) -> int:
+        """A load stops at its last element. What is stored with its gaps has them filled."""
+        return 0 if self.operands else self.value.spacing - 1
+
     def _start(self, site: Site) -> Expr:
         assert self.access
         origin = site.place.origin
@@ -132,7 +137,7 @@ class Transfer(Work):
             extents = (rows, cols, ONE)[skip:]
             gm = self._window(site, self._start(site), (*strides, ONE)[skip:], extents)
             return gm, site.by_element(self.value).box(*extents)
-        extents = (rows, (cols - 1) * self.value.spacing + 1)[skip:]
+        extents = (rows, cols * self.value.spacing - self._gap_at_end)[skip:]
         gm = self._window(site, self._start(site), (strides[0], ONE)[skip:], extents)
         return gm, site.homes[self.value].box(*extents)
 
@@ -146,8 +151,8 @@ class Transfer(Work):
                 steps.append(factor_of(self.access.stride(axis)) * span)
         if self._by_element:
             return Bursts(rows * cols, size, size * math.gcd(*steps, factor_of(down), factor_of(across)))
-        length = (cols - 1) * self.value.spacing + 1
-        if rows == 1 or constant(down) == length == tile.dims(self.value)[-1]:
+        length = cols * self.value.spacing - self._gap_at_end
+        if rows == 1 or constant(down) == length == tile.dims(self.value)[-1] * self.value.spacing:
             return Bursts(1, rows * length * size, size * math.gcd(*steps))
         return Bursts(rows, length * size, size * math.gcd(*steps, factor_of(down)))
 

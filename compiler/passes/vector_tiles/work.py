@@ -20,7 +20,7 @@ from compiler.passes.vector_tiles.tiles import Home, Place, Shape, Tile, Value
 from isa_spec.dtypes import DType
 from isa_spec.instructions.vector_rearrange import TRANSPOSE_SIDE
 from isa_spec.listing import Location
-from isa_spec.machine import BLOCK, REPEAT
+from isa_spec.machine import BLOCK, REPEAT, Memory
 
 _SCALAR_ROW_REPEATS = 12  # from here on, the scalar unit fetches a row's operand within the row's own time
 _WITH_A_SCALAR = ("add", "mul", "max", "min", "sub")
@@ -283,6 +283,28 @@ class Deal(Work):
 
     def scratch(self, tile: Tile, costs: VectorCosts) -> int:
         return tile.bytes(self.result) * (self._width(tile) > 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Weave(Work):
+    """The operands' elements in turn. They are dealt as the columns of short rows, and then that is undone."""
+
+    def statements(self, site: Site) -> Iterator[Stmt]:
+        lanes, count = site.tile.lanes(self.result), len(self.operands)
+        name, shape = site.context.names.fresh("columns"), (expr(count), expr(lanes))
+        columns = Home(Buffer(name, self.result.dtype, shape, Memory.UB, temporary=True, loc=self.loc))
+        for number, operand in enumerate(self.operands):
+            yield DEAL(
+                src=site.homes[operand].box(), dst=columns.box(1, lanes, origin=(number,)), width=1, loc=self.loc
+            )
+        yield DEAL(src=columns.box(), dst=site.homes[self.result].box(), width=count, undo=True, loc=self.loc)
+
+    def cycles(self, tile: Tile, costs: VectorCosts) -> float:
+        each = costs.instruction("vector_transpose", self.result.dtype, tile.bytes(self.result) / REPEAT)
+        return 3 * (each + costs.latency("vector_transpose"))
+
+    def scratch(self, tile: Tile, costs: VectorCosts) -> int:
+        return 2 * tile.bytes(self.result)
 
 
 @dataclass(frozen=True, eq=False)
