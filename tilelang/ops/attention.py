@@ -94,7 +94,8 @@ def _ranked(p: Attention, chip: Platform, given: Mapping[str, Any]) -> list[Bloc
     found = [blocks for rows in heights for keys in lengths for blocks in fitting(p, chip, rows, keys)]
     if not found:
         sizes = "".join(f", {name}={size}" for name, size in (("block_M", block_M), ("block_N", block_N)) if size)
-        raise ArgumentError(f"attention with dim={p.dim}{sizes} does not fit the memories of {chip.name}")
+        rule = "; a step that UB cannot hold, or of over 128 queries, needs a multiple of 32 keys" * bool(block_N)
+        raise ArgumentError(f"attention with dim={p.dim}{sizes} does not fit the memories of {chip.name}{rule}")
     sparse, splits = given["block_mask"] is not None, optional_number("splits", given["splits"])
     most = 1 if sparse else max(blocks.splits for blocks in found)
     if splits and splits > most:

@@ -80,7 +80,7 @@ def _schedules(schedule: Any, splits: Any, groups: Any) -> Sequence[str]:
 
 
 def _ranked(chip: Platform, given: Mapping[str, Any]) -> list[list[Tiling]]:
-    """For each schedule that may be used, its tilings. One that shares no tile is the data-parallel one again."""
+    """For each schedule that may be used, its tilings: those that cut some tile along K, unless they are far worse."""
     sizes = ("M", "N", "K", "dtype", "out_dtype", "transpose_A", "transpose_B", "batch")
     p = _product(chip, *(given[name] for name in sizes))
     blocks = checked_blocks(p, given["block_M"], given["block_N"], given["block_K"])
@@ -92,7 +92,9 @@ def _ranked(chip: Platform, given: Mapping[str, Any]) -> list[list[Tiling]]:
     ranked = []
     for schedule in schedules:
         found = tilings(p, chip, schedule, *blocks, splits=optional_number("splits", given["splits"]))
-        ranked.append([tiling for tiling in found if tiling.shared_tiles < tiling.pieces] or found)
+        cutting = [tiling for tiling in found if tiling.shared_tiles < tiling.pieces]
+        is_sound = cutting and (len(schedules) > 1 or cutting[0].cycles() <= _CLOSE_TILE * found[0].cycles())
+        ranked.append(cutting if is_sound else found)
     return ranked
 
 
