@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from compiler.analysis.dependence import Dependence, Dependences
-from compiler.analysis.ranges import inside, kernel_ranges
+from compiler.analysis.ranges import inside, kernel_ranges, trip_count
 from compiler.ir.arithmetic import Ranges, ceil_div, compare
 from compiler.ir.build import FALSE, TRUE, expr, instr
 from compiler.ir.nodes import Block, Buffer, Expr, For, If, Instr, Kernel, Launch, Op, Rotate, Scope, Stmt, Var
@@ -107,10 +107,12 @@ class _Stream:
                 alike[kind] = self._allocate(self.plans[id(graph)])
             self.events[id(graph)] = alike[kind]
         ends: dict[str, list[Stmt]] = {"set_flag": [], "wait_flag": []}
+        fresh = {id(link) for graph in self.kinds if self._starts_afresh(graph) for link in self.plans[id(graph)].flags}
         for link, event in self.primed:
             for back in range(link.distance, 0, -1):
                 first = expr(event.first + -back % event.count)
-                ends["set_flag"].append(_flag("set_flag", link, first))
+                if not (id(link) in fresh and link.dst is Pipe.MTE2 and back == link.distance):
+                    ends["set_flag"].append(_flag("set_flag", link, first))
                 ends["wait_flag"].append(_flag("wait_flag", link, event.id(back)))
         body = (*ends["set_flag"], *self._write(self.graph), *ends["wait_flag"])
         if implied:
@@ -121,6 +123,14 @@ class _Stream:
             message = f"the {self.core} core gets {flags} flags between pipes and {barriers} barriers within one"
             self.context.explain("sync", message, self.launch.loc)
         return replace(self.scope, body=body)
+
+    def _starts_afresh(self, graph: Dependences) -> bool:
+        """Whether a loop's first loads are issued before it, once, and so have no flag to wait for."""
+        loop = graph.owner
+        if not (self.plans[id(graph)].order.prefetched and isinstance(loop, For) and trip_count(loop)):
+            return False
+        alone = list(self.kinds.values()).count(self.kinds[graph]) == 1
+        return alone and None not in self.events[id(graph)] and any(graph in parts for parts in self.graph.inner)
 
     def _must_order(self, edge: Dependence) -> bool:
         source, sink = edge.source, edge.sink
@@ -230,7 +240,8 @@ class _Stream:
                 yield replace(stmt, body=(*loads, *work, *phases))
                 return
             self.context.explain("sync", "each iteration issues the loads of the next before its own work", stmt.loc)
-            yield from prefetching(stmt, loads, work, find(phases, Rotate), self.context.names)
+            afresh = self._starts_afresh(inner[0])
+            yield from prefetching(stmt, loads, work, find(phases, Rotate), afresh, self.context.names)
         elif not (isinstance(stmt, Op) and stmt.operation is FENCE):
             yield with_blocks(stmt, (tuple(self._write(part)) for part in inner))
 

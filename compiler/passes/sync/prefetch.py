@@ -9,7 +9,7 @@ The scalar unit issues in order, and stops at a full queue or to read an element
 instructions in the same order, so the flags are planned for the loop as it was, and then move with the loads.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from compiler.analysis.access import is_requirement, own_accesses
@@ -91,23 +91,29 @@ def can_move_flags(plan: Plan) -> bool:
     return True
 
 
-def prefetching(loop: For, loads: Block, work: Block, phases: Sequence[Rotate], names: Names) -> Iterator[Stmt]:
-    """`loads` start with the rotation of their buffers. `phases` are those of the event ids, which end the work."""
+def prefetching(
+    loop: For, loads: Block, work: Block, phases: Sequence[Rotate], afresh: bool, names: Names
+) -> Iterator[Stmt]:
+    """`loads` start with the rotation of their buffers. `phases` are those of the event ids, which end the work.
+
+    If the loop starts `afresh`, its first loads wait for nothing.
+    """
     rotation, *rest = loads
     assert isinstance(rotation, Rotate)
 
-    def early(index: Expr, rotations: Sequence[Rotate]) -> Stmt:
+    def early(index: Expr, rotations: Sequence[Rotate], moved: Iterable[Stmt]) -> Stmt:
         bound = sorted(assigned_in(rest), key=lambda var: var.name)
         own = {var: replace(var, name=names.fresh(var.name)) for var in bound if not var.mutable}
         saved = {each.slot: Var(names.fresh(f"{each.slot.name}_now")) for each in rotations}
         body = (
             *(Assign(copy, slot, loc=loop.loc) for slot, copy in saved.items()),
             *rotations,
-            *substitute(tuple(rest), {**own, loop.var: index}),
+            *substitute(tuple(moved), {**own, loop.var: index}),
             *(Assign(slot, copy, loc=loop.loc) for slot, copy in saved.items()),
         )
         return If(compare("lt", index, loop.stop), body, loc=loop.loc)
 
     bindings = (stmt for stmt in rest if isinstance(stmt, Assign))
-    yield early(loop.start, [rotation])
-    yield replace(loop, body=(rotation, early(loop.var + 1, [rotation, *phases]), *bindings, *work, *phases))
+    not_waiting = (stmt for stmt in rest if not (isinstance(stmt, Instr) and stmt.opcode.effect is Effect.WAIT_FLAG))
+    yield early(loop.start, [rotation], not_waiting if afresh else rest)
+    yield replace(loop, body=(rotation, early(loop.var + 1, [rotation, *phases], rest), *bindings, *work, *phases))
