@@ -8,7 +8,7 @@ STEPS = [
     ("small blocks, stages in turn", {"block_M": 64, "block_N": 64, "stages": 1}),
     ("blocks of 128", {"block_M": 128, "block_N": 128}),
     ("four stages overlapped", {"stages": 2}),
-    ("the blocks that suit the chip", {"block_M": None, "block_N": None}),
+    ("blocks and depth for this chip", {"block_M": None, "block_N": None, "stages": None}),
 ]
 
 
