@@ -5,7 +5,7 @@ before, if they are also in the same bank. Both depend only on pairs of addresse
 """
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
@@ -49,12 +49,12 @@ class Clashes:
         self.interleaved = self.bank_stride <= self.groups * BLOCK
         self.period = self.groups * (int(platform.value("ub.banks")) if self.interleaved else 1)
         self.work = 0.0
-        pairs: Counter[tuple[_Operand, _Operand]] = Counter()
+        pairs: dict[tuple[_Operand, _Operand], float] = defaultdict(float)
         for stmt, local, trips in _instructions(stream, ranges, 1):
             for pair, cycles in self._pairs(stmt, local, trips):
-                pairs[pair] += cycles  # type: ignore[assignment]
+                pairs[pair] += cycles
         self.pairs: dict[Buffer, list[tuple[_Operand, _Operand, float]]] = defaultdict(list)
-        for (a, b), cycles in pairs.most_common():
+        for (a, b), cycles in pairs.items():
             if cycles > _SLIGHT * self.work / 4 and a.buffer != b.buffer:
                 self.pairs[a.buffer].append((a, b, cycles))
                 self.pairs[b.buffer].append((a, b, cycles))

@@ -23,7 +23,7 @@ _QUICKEST = 8
 _LONGEST_ROWS = (512, 2048, 8192)
 """Rows of a symbolic length get a one-pass version for each of these."""
 _WORTH_SAVING = 0.02
-_ROUGHNESS, _MOST_TIMED, _WORTH_TIMING_US = 1.15, 3, 30
+_ROUGHNESS, _MOST_TIMED, _WORTH_TIMING_US = 1.15, 4, 30
 
 
 def tile_vector_work(
@@ -103,9 +103,11 @@ def _shortlist(plans: list[Plan]) -> tuple[list[Plan], int]:
     by_layout = {(p.form.rows, p.form.passes, p.nest.row): p for p in reversed(plans)}
     by_kind = {(p.form.rows, p.form.passes, p.reuse, p.depths): p for p in reversed(plans)}
     close = [p for p in sorted(by_layout.values(), key=lambda p: p.cycles) if p.cycles < _ROUGHNESS * plans[0].cycles]
-    lanes = plans[0].tile.rows * plans[0].tile.cols
-    halves = (plan for plan in plans if 2 * plan.tile.rows * plan.tile.cols <= lanes)
-    close += [plan for plan in islice(halves, 1) if plan.cycles < _ROUGHNESS * plans[0].cycles]
+    best = plans[0]
+    halves = (plan for plan in plans if 2 * plan.tile.rows * plan.tile.cols <= best.tile.rows * best.tile.cols)
+    depths = (p for p in plans if p.depths and best.depths and p.depths.loads != best.depths.loads)
+    rivals = (plan for plan in (*islice(halves, 1), *islice(depths, 1)) if plan.cycles < _ROUGHNESS * best.cycles)
+    close = list({str(plan): plan for plan in (*close, *rivals)}.values())
     by_size = {plan.tile.rows * plan.tile.cols: plan for plan in reversed(plans)}
     quickest = sorted(by_size.values(), key=lambda plan: plan.cycles)[:_QUICKEST]
     others = sorted([*quickest, *by_kind.values()], key=lambda plan: plan.cycles)
@@ -120,7 +122,8 @@ def _with_short_rows(
 ) -> tuple[int, Block]:
     nest = general.nest
     length = nest.extents[nest.col]
-    for longest in reversed(_LONGEST_ROWS):
+    passes = sum(stage.repeats for stage in general.launches[0][1])
+    for longest in reversed(_LONGEST_ROWS if passes > 1 else _LONGEST_ROWS[:1]):  # one pass reads any row once
         if plans := Planner(nest, context, around, longest).ranked(blocks):
             ((used, short),) = Writer(plans[0], context, loc).bodies(core)
             short = short if used == blocks else (If(compare("lt", core, used), short, loc=loc),)

@@ -307,7 +307,7 @@ class Planner:
     def _timed(self, plan: Plan) -> Plan:
         tile, cycles = plan.tile, 0.0
         counts = self._counts(tile.rows, tile.cols)
-        pieces = 0 if plan.form.passes is Passes.ONE else counts.pop(self.nest.along)  # type: ignore[arg-type]
+        pieces = counts.pop(self.nest.along) if self.nest.along and plan.form.passes is not Passes.ONE else 0
         for number, (_, stages) in enumerate(plan.launches):
             parts = tile.parts if any(stage.repeats for stage in stages) else 1
             tasks = math.prod(counts.values()) * parts

@@ -99,8 +99,9 @@ class Program:
         fetched = [work for stages in launches for stage in stages for work in stage.works if isinstance(work, Fetch)]
 
         def hinted(work: Work) -> Work:
-            once = isinstance(work, Fetch) and fetched.count(work) == 1 and self._is_read_once(work)
-            return replace(work, read_once=True) if once else work  # type: ignore[call-arg]
+            if isinstance(work, Fetch) and fetched.count(work) == 1 and self._is_read_once(work):
+                return replace(work, read_once=True)
+            return work
 
         return [[replace(s, works=tuple(map(hinted, s.works))) for s in stages if s.works] for stages in launches]
 
@@ -171,9 +172,9 @@ class Program:
             self.made[work.result] = work
         return work.result
 
-    def _new(self, like: Value, suffix: str, **changes: object) -> Value:
+    def _new(self, like: Value, suffix: str, shape: Shape | None = None, spacing: int = 1) -> Value:
         var = Var(self.nest.flow.names.fresh(f"{like.var.name}_{suffix}"), like.dtype)
-        return replace(like, var=var, **changes)  # type: ignore[arg-type]
+        return Value(var, shape or like.shape, spacing)
 
     def _shape(self, axes: frozenset[Var]) -> Shape:
         nest = self.nest

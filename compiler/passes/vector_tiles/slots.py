@@ -121,12 +121,13 @@ class Assigned:
 
 def _sums(work: Compute) -> list[tuple[Value, Value, bool]]:
     """The ways to see some work as one whole tile plus, or minus, another."""
-    value, terms = work.value, {each.var: each for each in work.overwrites()}
+    value = work.value
+    terms: dict[Expr, Value] = {each.var: each for each in work.overwrites()}
     if work.exact or not isinstance(value, Call) or len(terms) != 2 or work.result.shape is not Shape.FULL:
         return []
     if value.function not in ("add", "sub") or set(value.args) != terms.keys():
         return []
-    first, second = (terms[arg] for arg in value.args)  # type: ignore[index]
+    first, second = (terms[arg] for arg in value.args)
     return [(first, second, True)] if value.function == "sub" else [(first, second, False), (second, first, False)]
 
 

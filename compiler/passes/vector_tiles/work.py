@@ -6,7 +6,7 @@ from functools import cached_property
 
 from compiler.ir.arithmetic import maximum, minimum
 from compiler.ir.build import ZERO, cast, constant, expr
-from compiler.ir.nodes import Buffer, Call, Expr, For, Lanes, Map, Parallel, Stmt, Store, Var
+from compiler.ir.nodes import Buffer, Call, Expr, For, Lanes, Load, Map, Parallel, Stmt, Store, Var
 from compiler.ir.traverse import leaves, substitute
 from compiler.lowering.costs import VectorCosts
 from compiler.lowering.reduction_routes import column_route, row_route
@@ -158,7 +158,7 @@ class Compute(Work):
         elif shape is not Shape.FULL:
             lanes = {col: lanes[col] if shape is Shape.ROW else expr(1 if unpadded else tile.lanes(self.result))}
 
-        def element(value: Value) -> Expr:
+        def element(value: Value) -> Load:
             point = (col,) if shape is Shape.POINT else (ZERO,)
             indices = {Shape.FULL: (down, col), Shape.BAND: (row, col), Shape.COLUMN: (down,), Shape.ROW: (col,)}
             return site.homes[value].at(*indices.get(value.shape, point))
@@ -168,7 +168,7 @@ class Compute(Work):
             indices[axis] = indices.get(axis, ZERO) + step
         value = substitute(self.value, {**indices, **{each.var: element(each) for each in self.operands}})
         target = element(self.result)
-        store = Store(target.buffer, target.indices, cast(value, self.result.dtype), loc=self.loc)  # type: ignore
+        store = Store(target.buffer, target.indices, cast(value, self.result.dtype), loc=self.loc)
         loop = Parallel(tuple(lanes), tuple(lanes.values()), (store,), loc=self.loc)
         yield For(group, ZERO, expr(groups), (loop,), loc=self.loc) if groups > 1 else loop
 
