@@ -1,32 +1,27 @@
 """A lower bound on one configuration's time, from its instructions and loops, without running them.
 
 All blocks and all trips of a loop are evaluated at once, as the axes of NumPy arrays. Whatever depends on loaded
-data or a mutable variable is left out, which can only lower the bound.
+data is left out, which can only lower the bound.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from backend_sim.timing.ticks import TICKS_PER_CYCLE, ticks_of
-from compiler.ir.functions import apply
-from compiler.ir.nodes import Address, Assign, Block, Call, Const, Expr, For, If, Instr, Kernel, Launch, Scope, Var
+from compiler.ir.nodes import Address, Block, Const, Expr, Instr, Kernel, Launch, Scope, Var
 from isa_spec.dtypes import DType
 from isa_spec.footprint import Strided, Use
 from isa_spec.machine import Core, Memory, Pipe
 from isa_spec.platform import Platform
 from isa_spec.platform_keys import COST_PREFIX
 from isa_spec.record import INITIAL_STATE, Effect
-
-_MOST_POINTS = 1 << 23
-
-
-class _Unknown(Exception):
-    """Only a run can tell this value."""
+from tilelang.tuning.unrolling import MOST_POINTS, Unknown, Unrolling, value_of
 
 
 class _Many(np.ndarray):
@@ -73,8 +68,8 @@ class _Load:
         self._teams = platform.vector_cores if spread else platform.cube_cores
         self._start = ticks_of(platform, "launch.start") / TICKS_PER_CYCLE
         try:
-            blocks = min(int(_value(launch.blocks, known)[0]), _MOST_POINTS // 16)
-        except _Unknown:
+            blocks = min(int(value_of(launch.blocks, known)[0]), MOST_POINTS // 16)
+        except Unknown:
             return
         further_cores = max(min(blocks, self._teams) * platform.cube_cores // self._teams - 1, 0)
         self._start += further_cores * ticks_of(platform, "launch.per_core") / TICKS_PER_CYCLE
@@ -98,33 +93,14 @@ class _Load:
         return max(float(np.bincount(teams, one_core).max()) for one_core in by_block.T)
 
     def _add(self, block: Block, values: dict[Var, np.ndarray], runs: np.ndarray) -> None:
-        values, cycles = dict(values), defaultdict[Pipe, Any](float)
-        for stmt in block:
-            try:
-                match stmt:
-                    case Assign() if not stmt.var.mutable:
-                        values[stmt.var] = _value(stmt.value, values)
-                    case If():
-                        taken = _value(stmt.condition, values).astype(bool)
-                        self._add(stmt.then, values, runs & taken)
-                        self._add(stmt.orelse, values, runs & ~taken)
-                    case For():
-                        self._add_loop(stmt, values, runs)
-                    case Instr() if stmt.opcode.effect is Effect.WORK:
-                        cycles[Pipe.S] += self._platform.value("core.issue")
-                        pipe = stmt.opcode.pipe_of(stmt.form)
-                        cycles[pipe] = cycles[pipe] + self._cycles_of(stmt, values, runs)
-            except _Unknown:
-                continue
-        for pipe, each in cycles.items():
-            self._cycles[self._core][pipe] += (runs * each).reshape(-1, *runs.shape[-2:]).sum(0)
+        for stmt, runs_here, known in Unrolling().instructions(block, values, runs):
+            if stmt.opcode.effect is Effect.WORK:
+                self._count(Pipe.S, runs_here * self._platform.value("core.issue"))
+                with suppress(Unknown):
+                    self._count(stmt.opcode.pipe_of(stmt.form), runs_here * self._cycles_of(stmt, known, runs_here))
 
-    def _add_loop(self, loop: For, values: dict[Var, np.ndarray], runs: np.ndarray) -> None:
-        start, stop = _value(loop.start, values), _value(loop.stop, values)
-        trips = min(int((stop - start).max()), _MOST_POINTS // runs.size)
-        if trips > 0:
-            index = start + np.arange(trips).reshape(-1, *[1] * runs.ndim)
-            self._add(loop.body, {**values, loop.var: index}, runs & (index < stop))
+    def _count(self, pipe: Pipe, cycles: np.ndarray) -> None:
+        self._cycles[self._core][pipe] += cycles.reshape(-1, *cycles.shape[-2:]).sum(0)
 
     def _cycles_of(self, stmt: Instr, values: Mapping[Var, np.ndarray], runs: np.ndarray) -> np.ndarray:
         opcode, platform, state = stmt.opcode, self._platform, dict[str, Any](INITIAL_STATE)
@@ -159,16 +135,4 @@ def _operand(given: Expr | Address | str, values: Mapping[Var, np.ndarray]) -> A
     """Addresses and floats change no cost."""
     if not isinstance(given, Expr) or given.type.is_float:
         return 0
-    return int(given.value) if isinstance(given, Const) else _value(given, values).astype(np.int64).view(_Many)
-
-
-def _value(value: Expr, values: Mapping[Var, np.ndarray]) -> np.ndarray:
-    match value:
-        case Const():
-            return np.array([value.value], value.dtype.numpy)
-        case Var() if value in values:
-            return values[value]
-        case Call():
-            args = [_value(arg, values) for arg in value.args]
-            return apply(value.function, args, [arg.type for arg in value.args], value.dtype)
-    raise _Unknown
+    return int(given.value) if isinstance(given, Const) else value_of(given, values).astype(np.int64).view(_Many)
