@@ -145,7 +145,8 @@ def _accumulation(store: Store, loop: Parallel) -> tuple[str, Expr] | None:
         index for index in store.indices if uses(index, [*loop.vars, *assigned_in(loop.body)]) or not is_pure(index)
     ]
     touches = [a for a in walk(loop.body) if isinstance(a, Load | Store) and a.buffer.storage == store.buffer.storage]
-    if len(touches) != 2 or len(kept) == len(loop.vars) or kept != [var for var in loop.vars if var in kept]:
+    is_shared = any(var not in kept and extent != ONE for var, extent in zip(loop.vars, loop.extents, strict=True))
+    if len(touches) != 2 or not is_shared or kept != [var for var in loop.vars if var in kept]:
         return None
     return (
         (value.function, value.args[value.args[0] == own])

@@ -49,6 +49,7 @@ def tile_vector_work(
         and constant(plan.nest.extents[along]) is None
         and len(bodies) == 1
         and context.enabled("fuse")
+        and not context.options.portable
     ):
         bodies = [_with_short_rows(plan, *bodies[0], core, around, context, loc)]
     return [_launch(core, blocks, body, context, loc) for blocks, body in bodies]
