@@ -91,7 +91,6 @@ def attention_kernel(p: Attention, blocks: Blocks, schedule: DenseTasks | Sparse
     ) -> None:
         """The same for a step that UB cannot hold: the cube core works in chunks, and the vector cores in strips."""
         (S, P, U, cid), band, strip, out_strip = workspaces, blocks.band, blocks.strip, blocks.out_strip
-        # A run-time count, which also keeps cross-core sync from pairing chunks with strips one to one.
         chunks = T.clamp(T.ceildiv(step.task.keys - step.first_key, chunk), 1, block_N // chunk)
         k_l1 = T.alloc_L1((chunk, dim), dtype)
         s_l0c = T.alloc_L0C((band, chunk), "float32")

@@ -17,7 +17,7 @@ from compiler.ir.traverse import statements, uses
 from compiler.operations.copy import COPY
 from compiler.operations.sync import HANDOFF, WAIT_CROSS, Step
 from compiler.options import Context
-from compiler.passes.cores.sites import Edits, Path, Site, meeting_depths, sites
+from compiler.passes.cores.sites import Edits, Path, Site, meeting_depths, shared_depth, sites
 from isa_spec.machine import CROSS_COUNTER_MAX, Core, Memory
 
 
@@ -76,8 +76,22 @@ def _pairs(buffer: Buffer, sides: dict[Core, list[Site]], launch: Launch) -> lis
             )
             raise CompileError(message, both[1].stmt.loc, "one of each pair must write, and the other read")
         writer, reader = both if writers[0] is both[0] else both[::-1]
-        pairs.append(_Pair(writer, reader, _destination(writer), meeting_depths(writer, reader, launch)))
+        depths = meeting_depths(writer, reader, launch, _level_read_whole(writer, reader))
+        pairs.append(_Pair(writer, reader, _destination(writer), depths))
     return pairs
+
+
+def _level_read_whole(writer: Site, reader: Site) -> int | None:
+    """The writer's outermost loop of its own whose parts are all read at once, as when columns are read by rows."""
+    assert isinstance(reader.stmt, Op)
+    written, read = _destination(writer), reader.stmt["src"]
+    for level in range(shared_depth(writer, reader), len(writer.around)):
+        loop = writer.around[level]
+        if isinstance(loop, For) and (trips := trip_count(loop) or 0) > 1:
+            for start, part, whole in zip(written.origin, written.extents, read.extents, strict=True):
+                if uses(start, [loop.var]) and 0 < trips * (constant(part) or 0) <= (constant(whole) or 0):
+                    return level
+    return None
 
 
 def _destination(site: Site) -> View:

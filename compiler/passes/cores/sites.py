@@ -52,15 +52,17 @@ def shared_depth(a: Site, b: Site) -> int:
     return len(list(takewhile(lambda level: a.path[: 2 * level + 2] == b.path[: 2 * level + 2], levels)))
 
 
-def meeting_depths(a: Site, b: Site, launch: Launch) -> tuple[int, int]:
+def meeting_depths(a: Site, b: Site, launch: Launch, deepest_a: int | None = None) -> tuple[int, int]:
     """How far in each side's hand-off stands, so that both sides make it equally often.
 
     Loops that hold both count once. Others are matched by the largest product of trip counts, from the
     outside in, that both sides reach. Beyond those, a branch is entered only where both sides have one.
+    No loop of `a` from level `deepest_a` on is matched.
     """
     shared, per_core = shared_depth(a, b), per_core_values(launch)
     shared = next((n for n in range(shared) if differs_by_core(a.around[n], per_core)), shared)
     loops = [[n for n in range(shared, len(s.around)) if not isinstance(s.around[n], If)] for s in (a, b)]
+    loops[0] = [n for n in loops[0] if deepest_a is None or n < deepest_a]
     depths = [shared, shared]
     while loops[0] and loops[1] and _same_loop(a.around[loops[0][0]], b.around[loops[1][0]]):
         depths = [side.pop(0) + 1 for side in loops]
