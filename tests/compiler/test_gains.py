@@ -85,7 +85,7 @@ def test_double_buffer_overlaps_cube_and_vector_stages():
 
 
 def test_sync_uses_flags_where_draining_every_pipe_would_serialise():
-    make, *inputs = dense_layer(512, 512, 2048)
+    make, *inputs = dense_layer(1024, 768, 1024)
     flags, barriers = with_and_without("sync", make, *inputs)
     assert "barrier.all" not in mnemonics(make({}))
     assert flags["duration_us"] < 0.8 * barriers["duration_us"]

@@ -112,11 +112,11 @@ def _reductions(loop: Parallel, names: Names) -> Iterator[Stmt]:
     after: list[Stmt] = []
     for stmt in loop.body:
         found = _accumulation(stmt, loop) if isinstance(stmt, Store) else None
-        if not found or not isinstance(stmt, Store):
+        axes = dict(zip(loop.vars, loop.extents, strict=True))
+        if not found or not isinstance(stmt, Store) or all(var in stmt.indices or axes[var] == ONE for var in axes):
             body.append(stmt)
             continue
         how, term = found
-        axes = dict(zip(loop.vars, loop.extents, strict=True))
         source = _scratch(f"{stmt.buffer.name}_terms", stmt.buffer.dtype, loop.extents, stmt, names)
         body.append(Store(source, loop.vars, cast(term, source.dtype), loc=stmt.loc))
         *inner, last = (var for var in reversed(loop.vars) if var not in stmt.indices)
