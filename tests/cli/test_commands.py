@@ -137,7 +137,7 @@ def test_a_fault_that_a_random_index_caused_says_so(tilelang):
         ("run copy.aic -D n=1 -O 0", 2, "compiled already"),
         ("profile lookup.aic --estimate", 2, "index"),
         ("compile scale.py -o scale.py", 2, "would replace the kernel's own file"),
-        ("compile scale.py -o scale.txt", 2, "a listing's name ends in .aic"),
+        ("compile scale.py -o other.py", 2, "a listing's name ends in .aic"),
         ("isa vad", 2, "did you mean 'vadd'"),
         ("run scale.py -D block=3", 1, "scale.py:7: scale refuses its arguments: block must be a multiple of 8"),
         ("run scale.py -D block=80000", 1, "320,000"),

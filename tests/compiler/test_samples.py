@@ -63,5 +63,5 @@ def test_the_listing_alone_gives_the_result_and_an_edit_changes_it(tmp_path):
     assert from_listing[0].tobytes() == from_source[0].tobytes() and from_listing[1] == from_source[1]
 
     listing = tmp_path / "k.aic"
-    listing.write_text(listing.read_text().replace("vadd.f32", "vsub.f32"))
-    np.testing.assert_allclose(run("k.aic")[0], np.maximum(product(a, b) - bias, 0), rtol=1e-3, atol=1e-3)
+    listing.write_text(listing.read_text().replace("relu=1", "relu=0"))
+    np.testing.assert_allclose(run("k.aic")[0], product(a, b) + bias, rtol=1e-3, atol=1e-3)
