@@ -9,7 +9,9 @@ from tests.programs.styles import AUTOMATIC, run_clean
 
 
 @pytest.mark.parametrize("platform", ["A2", "A5"])
-@pytest.mark.parametrize("loop", [T.serial, lambda trips: T.Pipelined(trips, num_stages=2)], ids=["serial", "pipelined"])
+@pytest.mark.parametrize(
+    "loop", [T.serial, lambda trips: T.Pipelined(trips, num_stages=2)], ids=["serial", "pipelined"]
+)
 def test_rows_are_read_once_every_column_is_written(loop, platform):
     @T.prim_func
     def main(
