@@ -40,6 +40,27 @@ def test_tilelang_first_waits_for_torch():
     assert output_of(script) == ["False", "False", "7", "npu:0", "True"]
 
 
+def test_older_threads_may_end_as_python_exits():
+    script = """
+        import threading, torch
+        installed = threading.Event()
+        def work():
+            installed.wait()
+            torch.npu.set_device(0)
+            devices.append(torch.ones(1, device="npu").device)
+            if len(devices) == 40:
+                print(*set(devices), flush=True)
+            threading.main_thread().join()
+        devices = []
+        for _ in range(40):
+            threading.Thread(target=work).start()
+        import tilelang
+        tilelang.npu.install()
+        installed.set()
+    """
+    assert set(output_of(script)) == {"npu:0"}
+
+
 def test_torch_first_and_an_older_thread():
     script = f"""
         from concurrent.futures import ThreadPoolExecutor

@@ -61,8 +61,21 @@ class DeviceMode(TorchFunctionMode):
 _MODE = DeviceMode()
 
 
+class _LeavesWithThread:
+    """Torch frees a thread's modes after `join` has returned, which aborts the process if Python is exiting by then."""
+
+    def __init__(self) -> None:
+        self._owner = threading.get_ident()
+
+    def __del__(self) -> None:
+        if threading.get_ident() == self._owner:  # after a fork, another thread deletes this
+            while _MODE in _get_current_function_mode_stack():
+                _pop_mode()
+
+
 class _Thread(threading.local):
     has_entered = False
+    leaves: _LeavesWithThread | None = None
 
 
 _thread = _Thread()
@@ -73,6 +86,8 @@ def enter_thread() -> None:
     if _thread.has_entered:
         return
     _thread.has_entered = True
+    if threading.current_thread() is not threading.main_thread():
+        _thread.leaves = _LeavesWithThread()
     # Open `with` blocks will pop their modes, so ours goes beneath them. Torch keeps its default device lowest of all.
     default_device = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
     open_modes = [_pop_mode() for mode in _get_current_function_mode_stack() if mode is not default_device]
