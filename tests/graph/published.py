@@ -56,5 +56,6 @@ def minilm():
 
 
 if __name__ == "__main__":
+    Path(sys.argv[1]).mkdir(parents=True, exist_ok=True)
     resnet18(sys.argv[1])
     shutil.copy(minilm(), Path(sys.argv[1], "minilm.onnx"))
