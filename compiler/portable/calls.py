@@ -285,7 +285,10 @@ class Calls:
 
     def _bits_as(self, bits: Expr, dtype: DType) -> str:
         if isinstance(bits, Call) and bits.function == "reinterpret" and bits.args[0].type is dtype:
-            return self._scalar(bits.args[0])
+            (source,) = bits.args
+            text = self._scalar(source)
+            # A name may stand for an element, which a card's select does not take.
+            return text if isinstance(source, Const) else f"T.{dtype.long_name}({text})"
         value = call("reinterpret", bits, dtype=dtype)
         is_nan = isinstance(value, Const) and math.isnan(value.value)  # whose other bits must be kept
         return self._scalar(Call("reinterpret", (bits,), dtype) if is_nan else value)

@@ -118,6 +118,15 @@ def test_the_cost_of_each_omitted_hint_is_measured(tmp_path):
     assert "cache hints" in emitted.omitted and "Without the unit flag: +" in emitted.source
 
 
+def test_a_choice_between_two_elements(tmp_path):
+    @T.prim_func
+    def main(X: T.Tensor((1, 1000), "int8"), ends: T.Tensor((2, 1), "float16"), Y: T.Tensor((1, 1000), "float16")):
+        for i, j in T.Parallel(1, 1000):
+            Y[i, j] = T.if_then_else(X[i, j] > 0, ends[0, i], ends[1, i])
+
+    assert_round_trip(tilelang.compile(main, out_idx=[-1], platform="A2"), tmp_path)
+
+
 def test_what_cannot_be_said_is_refused_by_name():
     @T.prim_func
     def threaded(X: T.Tensor((64,), "float32")):
