@@ -73,17 +73,21 @@ def linear(value: Expr) -> Linear:
     return Linear({value: 1})
 
 
+@lru_cache(maxsize=1 << 16, typed=True)
+def _in_normal_form(function: str, left: Expr | int, right: Expr | int) -> Expr:
+    return linear(Call(function, (expr(left), expr(right)), DType.I64)).to_expr()
+
+
 def index_op(function: str, left: Expr | int, right: Expr | int, ranges: Ranges = _UNKNOWN) -> Expr:
     """Exact `add`, `sub`, `mul`, `floordiv`, `floormod`, `min` or `max`, as simple as `ranges` lets it be."""
-    a, b = expr(left), expr(right)
-    result = Call(function, (a, b), DType.I64)
     if function in ("add", "sub", "mul"):
-        return linear(result).to_expr()
+        return _in_normal_form(function, left, right)
+    a, b = expr(left), expr(right)
     if function in ("min", "max"):
         low, high = bounds(a - b, ranges)
         if high <= 0 or low >= 0:
             return a if (high <= 0) == (function == "min") else b
-        return result
+        return Call(function, (a, b), DType.I64)
     divisor = constant(b)
     if divisor is None or divisor <= 0:
         return call(function, a, b, dtype=DType.I64)

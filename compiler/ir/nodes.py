@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar, dataclass_transform
+from functools import cache
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar, dataclass_transform
 
 from isa_spec.dtypes import DType
 from isa_spec.formula import round_up
@@ -19,14 +19,30 @@ if TYPE_CHECKING:
     from compiler.operations.record import Operation
 
 
+_V = TypeVar("_V")
+
+
+class _remembered(Generic[_V]):
+    """`functools.cached_property` without the lock that it takes in Python 3.11, a tenth of a compilation's time."""
+
+    def __init__(self, compute: Callable[[Any], _V]) -> None:
+        self.compute, self.name = compute, compute.__name__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> _V:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = instance.__dict__[self.name] = self.compute(instance)
+        return value
+
+
 class Node:
     field_names: ClassVar[tuple[str, ...]]
 
-    @cached_property
+    @_remembered
     def _key(self) -> tuple[Any, ...]:
-        return tuple(getattr(self, name) for name in self.field_names)
+        return tuple(map(self.__dict__.__getitem__, self.field_names))
 
-    @cached_property
+    @_remembered
     def _hash(self) -> int:
         return hash(self._key)
 
@@ -50,11 +66,16 @@ def node(cls: type[_N]) -> type[_N]:
     return cls
 
 
+@cache
+def _index_op() -> Callable[[str, Expr | int, Expr | int], Expr]:
+    from compiler.ir.arithmetic import index_op  # it builds on this module
+
+    return index_op
+
+
 def _arithmetic(function: str, swapped: bool = False) -> Callable[[Expr, Expr | int], Expr]:
     def operator(self: Expr, other: Expr | int) -> Expr:
-        from compiler.ir.arithmetic import index_op  # it builds on this module
-
-        return index_op(function, other, self) if swapped else index_op(function, self, other)
+        return _index_op()(function, other, self) if swapped else _index_op()(function, self, other)
 
     return operator
 
@@ -79,7 +100,7 @@ class Const(Expr):
     value: int | float
     dtype: DType = DType.I64
 
-    @cached_property
+    @_remembered
     def _key(self) -> tuple[Any, ...]:
         return repr(self.value), self.dtype  # tells -0.0 from 0.0, and makes NaN equal itself
 
@@ -158,12 +179,12 @@ class Buffer(Node):
     def storage(self) -> Buffer:
         return self.alias_of.storage if self.alias_of else self
 
-    @cached_property
+    @_remembered
     def dims(self) -> tuple[int, ...]:
         """The shape of a buffer whose shape is constant."""
         return tuple(int(extent.value) for extent in self.shape)  # type: ignore[attr-defined]
 
-    @cached_property
+    @_remembered
     def matrix(self) -> tuple[int, int]:
         """The last two axes as they are stored, padding included."""
         rows, cols = (1, *self.dims)[-2:] if self.dims else (1, 1)
@@ -174,7 +195,7 @@ class Buffer(Node):
             return round_up(rows, c0), round_up(cols, FRACTAL_ROWS)
         return round_up(rows, FRACTAL_ROWS), round_up(cols, c0)
 
-    @cached_property
+    @_remembered
     def version_bytes(self) -> int:
         """The size of one version, for a constant shape."""
         return round_up(self.dtype.bytes_for(math.prod((*self.dims[:-2], *self.matrix))), BLOCK)
@@ -298,7 +319,7 @@ class Op(Stmt):
     operation: Operation
     arguments: tuple[tuple[str, Argument], ...]
 
-    @cached_property
+    @_remembered
     def args(self) -> Mapping[str, Any]:
         return dict(self.arguments)
 

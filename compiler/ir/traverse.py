@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from operator import is_
 from typing import Any, TypeVar
 
 from compiler.ir.nodes import (
@@ -125,7 +126,7 @@ def map_children(parent: T, change: Callable[[Any], Any]) -> T:
         if type(value) is not tuple:
             return value
         items = tuple(map(visit, value))
-        return value if all(new is old for new, old in zip(items, value, strict=True)) else items
+        return value if all(map(is_, items, value)) else items
 
     if not isinstance(parent, Node):
         return visit(parent)
@@ -141,8 +142,14 @@ def map_operands(stmt: T, change: Callable[[Any], Any]) -> T:
 
 
 def map_blocks(stmt: Stmt, change: Callable[[Block], Iterable[Stmt]]) -> Stmt:
-    names = _BLOCK_FIELDS.get(type(stmt), ())
-    return replace(stmt, **{name: tuple(change(getattr(stmt, name))) for name in names}) if names else stmt  # type: ignore[arg-type]
+    """The same object if no statement changed, so that it keeps what is remembered on it."""
+    changed: dict[str, Any] = {}
+    for name in _BLOCK_FIELDS.get(type(stmt), ()):
+        old = getattr(stmt, name)
+        new = tuple(change(old))
+        if len(new) != len(old) or not all(map(is_, new, old)):
+            changed[name] = new
+    return replace(stmt, **changed) if changed else stmt
 
 
 def with_blocks(stmt: Stmt, blocks: Iterable[Block]) -> Stmt:
