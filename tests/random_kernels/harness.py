@@ -32,13 +32,13 @@ _files = itertools.count()
 
 def check_source(source, targets=TARGETS, answer=None):
     """`source` defines the prim_func `main` and its `PASS_CONFIGS`. `answer` makes `choices` from the questions."""
-    in_order = compiled = _run_module(source)
+    in_order = compiled = run_module(source)
     if HOISTED in source:  # the interpreter takes hand-offs in text order, but the compiler must not need that
-        compiled = _run_module("\n".join(hoisted(source.splitlines())))
+        compiled = run_module("\n".join(hoisted(source.splitlines())))
     check(compiled["main"], compiled["PASS_CONFIGS"], targets, reference=in_order["main"], answer=answer)
 
 
-def _run_module(source, factory=None):
+def run_module(source, factory=None):
     name, namespace = f"random_kernel_{next(_files)}.py", {"__name__": "random_kernel"}
     linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
     try:
@@ -62,13 +62,13 @@ def check(prim_func, pass_configs, targets=TARGETS, reference=None, answer=None)
             if EMITTED in disabled:
                 listing = _round_trip(JITKernel(listing, source.options.platform, settings.checks, source))
             if expected is None:
-                expected = _copies(inputs)
+                expected = copies(inputs)
                 interpret(Source.of(reference or prim_func, settings).kernel, expected, SIZES)
             if (text := format_listing(listing)) not in seen:
                 seen.add(text)
                 parsed = parse_listing(text)
                 assert format_listing(parsed) == text, "the listing changes when it is printed and parsed"
-                _check_runs(Simulator(parsed, source.options.platform), inputs, expected, EMITTED in disabled)
+                check_runs(Simulator(parsed, source.options.platform), inputs, expected, EMITTED in disabled)
         except Exception as error:
             error.target = platform, opt_level, *disabled
             error.add_note(f"on {platform} at opt_level {opt_level}, with {disabled or 'no pass'} disabled")
@@ -79,18 +79,18 @@ def _round_trip(kernel):
     names = [*kernel.listing.symbols, *kernel.signature.scalars]
     emitted = tilelang.emit_tilelang(kernel, **{name: SIZES[name] for name in names})
     try:
-        return _run_module(emitted.source, emitted.name).listing
+        return run_module(emitted.source, emitted.name).listing
     except Exception as error:
         error.add_note(emitted.source)
         raise
 
 
-def _check_runs(simulator, inputs, expected, portable):
+def check_runs(simulator, inputs, expected, portable=False):
     first, forbidden = None, (*_FORBIDDEN_NOTES, *["portability"] * portable)
     for schedule in SCHEDULES:
-        tensors = _copies(inputs)
+        tensors = copies(inputs)
         options = RunOptions(timing=False, strict_flags=True, schedule=schedule, threads=1)
-        for finding in simulator.run(_workspaces(simulator.listing) | tensors, SIZES, options).findings:
+        for finding in simulator.run(workspaces(simulator.listing) | tensors, SIZES, options).findings:
             assert finding.severity != Severity.HAZARD and finding.kind not in forbidden, f"{finding.kind}\n{finding}"
         first = first or tensors
         for name, actual in tensors.items():
@@ -99,7 +99,7 @@ def _check_runs(simulator, inputs, expected, portable):
                 assert actual.tobytes() == first[name].tobytes(), f"the schedule changes the bits\nof {name}"
 
 
-def _workspaces(listing):
+def workspaces(listing):
     own = (param for param in listing.params if isinstance(param, Tensor) and param.role is Role.WORKSPACE)
     return {each.name: np.zeros([evaluate(size, SIZES) for size in each.shape], each.dtype.numpy) for each in own}
 
@@ -130,5 +130,7 @@ def random_inputs(kernel):
     return tensors
 
 
-def _copies(tensors):
-    return {name: tensor.copy() for name, tensor in tensors.items()}
+def copies(tensors):
+    """Names that share an array share its copy."""
+    copied = {id(tensor): tensor.copy() for tensor in tensors.values()}
+    return {name: copied[id(tensor)] for name, tensor in tensors.items()}

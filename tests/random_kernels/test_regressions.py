@@ -218,3 +218,16 @@ def test_logic_on_mask_words_keeps_each_byte_defined():
             Y[i, j] = T.if_then_else(X[i, j] > Y[i, j], X[i, j], 100)
 
     check(main, {}, [("A2", 1)])
+
+
+@pytest.mark.parametrize("opt_level", [0, 1, 2])
+def test_a_loop_with_two_results_sees_its_first_in_an_input_that_is_the_same_array(opt_level):
+    @T.prim_func
+    def main(X: T.Tensor((4, 100)), A: T.Tensor((4, 100)), B: T.Tensor((4, 100))):
+        for i, j in T.Parallel(4, 100):
+            A[i, j] = X[i, j] + 1
+            B[i, j] = X[i, j] * 3
+
+    x, b = np.ones((4, 100), np.float32), np.zeros((4, 100), np.float32)
+    tilelang.compile(main, opt_level=opt_level, checks="error")(x, x, b)
+    assert (x == 2).all() and (b == 6).all()

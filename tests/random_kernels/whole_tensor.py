@@ -55,7 +55,8 @@ class _Program:
             return subscript(tensor, *(axes if tensor == dst else (axes[axis] for axis in order)))
 
         with w.block(header):
-            w.line(f"{subscript(dst, *axes)} = {value(w, dtype, leaf, self.dtypes, w.pick(1, 2, 2))}")
+            for target in (dst, w.tensor("out", dtype, shape)) if w.chance(0.15) else (dst,):
+                w.line(f"{subscript(target, *axes)} = {value(w, dtype, leaf, self.dtypes, w.pick(1, 2, 2))}")
         self.written.append(dst)
 
     def small(self, dtype, shape):

@@ -12,9 +12,9 @@ import numpy as np
 
 from backend_sim import KernelFault, Simulator
 from compiler.errors import CompileError
-from compiler.ir.nodes import Buffer, Kernel, Launch, Op, Parallel
+from compiler.ir.nodes import Block, Buffer, Kernel, Launch, Op, Parallel, Store
 from compiler.ir.text import format_kernel
-from compiler.ir.traverse import buffers_in, map_launches, update_buffers
+from compiler.ir.traverse import buffers_in, find, map_launches, update_buffers
 from compiler.options import Change, Options
 from isa_spec.listing import Listing, Role, Scalar
 from tilelang import cache
@@ -99,9 +99,8 @@ class Source:
 
         A tensor that is passed twice becomes one in the IR. With any other overlap the author's order stands.
         """
-        fuses = len(self.kernel.body) > 1 or not all(isinstance(s, Launch | Parallel | Op) for s in self.kernel.body)
-        fuses &= not all(isinstance(stmt, Launch) for stmt in self.kernel.body)
-        if self.options.opt_level < (1 if fuses else 2):
+        fuses = _may_fuse(self.kernel.body)
+        if self.options.opt_level < 2 and not fuses:
             return self
         used = {buffer.storage.name: buffer.storage for buffer in buffers_in(self.kernel.body)}
         pairs = combinations((used[name] for name in memories if name in used), 2)
@@ -118,7 +117,8 @@ class Source:
             places = [(memories[each.name].ctypes.data, memories[each.name].nbytes) for each in (a, b)]
             if places[0] != places[1] or replace(b, name=a.name, loc=a.loc) != a:
                 unfused = self.options.disabled | {"fuse"} if fuses else self.options.disabled
-                return replace(self, options=replace(self.options, opt_level=1, disabled=unfused, choices=()))
+                level = min(self.options.opt_level, 1)
+                return replace(self, options=replace(self.options, opt_level=level, disabled=unfused, choices=()))
             same.setdefault(b, same.get(a, a))
         body = update_buffers(self.kernel.body, lambda buffer: same.get(buffer, buffer))
         return replace(self, kernel=replace(self.kernel, body=body), options=replace(self.options, choices=()))
@@ -139,6 +139,14 @@ def write_stages(folder: Path, texts: dict[str, str]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name, text in texts.items():
         (folder / name).write_text(text, encoding="utf-8")
+
+
+def _may_fuse(body: Block) -> bool:
+    """Whether there are whole-tensor statements, other than one that makes a single result."""
+    if all(isinstance(stmt, Launch) for stmt in body):
+        return False
+    first, *others = body
+    return bool(others) or not (isinstance(first, Op) or (isinstance(first, Parallel) and len(find(first, Store)) == 1))
 
 
 def _describe(value: object) -> str:
