@@ -197,6 +197,35 @@ def test_element_wise_operators_in_float32(make_model, reference):
     agree(make_model(text, 18, half=np.float32(0.5)), reference, 1e-4, dtype="float32")
 
 
+EXACT = {
+    "a quotient that is whole": ("(float[3] x) => (float[] y) { d = Div(x, n) y = Floor(d) }", floats(41, 82, 5)),
+    "a mean that is whole": (
+        "(float[41] x) => (int64[] y) { m = ReduceMean(x) y = Cast<to = 7>(m) }",
+        floats(*[1] * 41),
+    ),
+    "numbers that float16 lacks": ("(float[2] x) => (bool[] y) { y = Equal(x, odd) }", floats(0.1, 2048)),
+    "numbers through a gather": (
+        "(int64[3] x) => (int64[] y) { f = Cast<to = 1>(x) g = Gather(f, order) y = Cast<to = 7>(g) }",
+        ints(2049, 70001, 5),
+    ),
+    "an open side of a clip": ("(int64[3] x) => (int64[] y) { y = Clip(x, zero, most) }", ints(-5, 3, 9)),
+    "a pad that cuts": ('(float[5] x) => (float[] y) { y = Pad<mode = "reflect">(x, sides) }', floats(1, 2, 3, 4, 5)),
+    "an infinity among nearest pixels": (
+        '(float[1, 1, 2, 6] x) => (float[] y) { y = Resize<mode = "nearest">(x, , , sizes) }',
+        floats(*range(11), -np.inf).reshape(1, 1, 2, 6),
+    ),
+}
+
+
+@pytest.mark.filterwarnings("ignore:y is not finite")
+@pytest.mark.parametrize("name", EXACT)
+def test_what_needs_no_rounding_is_exact_in_float16(make_model, reference, name):
+    text, x = EXACT[name]
+    constants = {"n": np.float32(41), "odd": floats(0.1, 2049), "order": ints(2, 0, 1), "sides": ints(-1, 2)}
+    constants |= {"zero": np.int64(0), "most": np.int64(2**63 - 1), "sizes": ints(1, 1, 1, 7)}
+    agree(make_model(text, 19, **constants), reference, 0, {"x": x})
+
+
 def test_the_manual_lists_every_operator(request):
     page = (request.config.rootpath / "docs/models.md").read_text()
     listed = page.split("## Operators")[1].split("\n## ")[0].replace("`", " ").split()

@@ -46,7 +46,7 @@ def compile_layer(layer: Layer, types: Mapping[Node, DType], narrow: DType, targ
     for prefix, nodes in (("in", layer.inputs), ("out", layer.outputs)):
         for number, node in enumerate(nodes):  # the same names in every layer, so that equal ones compile once
             name, reader = f"{prefix}{number}", next((each for each in layer.nodes if node in each.inputs), node)
-            dtype = constant_type(node, reader, narrow) if node.is_constant else types[node.root]
+            dtype = constant_type(node, reader, types, narrow) if node.is_constant else types[node.root]
             arguments[name] = held_as(node["value"], dtype, node.name) if node.is_constant else node.root
             params[node] = Buffer(name, dtype, tuple(map(build.expr, node.shape or (1,))), Memory.GM)
     func = _function(list(params.values()), partial(_write_layer, layer, params, target.chip))

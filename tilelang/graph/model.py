@@ -46,7 +46,8 @@ class Model:
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         """Run the model. One output is returned as it is, and several as a list; torch tensors if an input is."""
         outputs: list[Any] = list(self.profile(*args, **keywords).outputs.values())
-        if any(map(tensors.is_torch, _named(args, keywords)[0] + tuple(_named(args, keywords)[1].values()))):
+        ordered, named = _named(args, keywords)
+        if any(map(tensors.is_torch, (*ordered, *named.values()))):
             import torch
 
             outputs = [

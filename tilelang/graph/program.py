@@ -19,7 +19,7 @@ from tilelang.graph.layers import Layer, divide_into_layers
 from tilelang.graph.layout import choose_layouts
 from tilelang.graph.linking import Linked, link
 from tilelang.graph.nodes import Graph, Kind, ModelError, Node, copied
-from tilelang.graph.precision import held_as, storage_types
+from tilelang.graph.precision import held_as, multiply_by_reciprocals, storage_types
 from tilelang.graph.stems import fold_stems
 from tilelang.ops.factory import Target
 from tilelang.runtime.kernel import JITKernel
@@ -83,7 +83,7 @@ def compile_graph(
     settings = Request.from_keywords(keywords).resolve()
     options = settings.options
     fuses, spreads = (options.opt_level > 0 and each not in options.disabled for each in ("fuse", "layout"))
-    graph = fold_into_convolutions(graph)
+    graph = fold_into_convolutions(multiply_by_reciprocals(graph))
     graph = fold_stems(graph, options.platform, BLOCK // dtype.size) if spreads else graph
     graph = fuse_epilogues(graph) if fuses else graph
     graph = _with_outputs_of_their_own(choose_layouts(graph, BLOCK // dtype.size, spreads))

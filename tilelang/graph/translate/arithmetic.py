@@ -122,17 +122,13 @@ def _is_nan(call: Call) -> Node:
 @translates("Add", "Sum", "Mean")
 def _sum(call: Call) -> Node:
     total = reduce(call.add, call.given)
-    return call.mul(total, 1 / len(call.given)) if call.op == "Mean" else total
+    return call.div(total, float(len(call.given))) if call.op == "Mean" else total
 
 
 @translates("Div")
 def _divide(call: Call) -> Node:
     divisor = call.input(1)
-    if is_integer(divisor.dtype):
-        return call.map("div", T.truncdiv, call.x, divisor)
-    if divisor.is_constant and np.isfinite(inverse := 1 / divisor["value"].astype(np.float32)).all():
-        return call.mul(call.x, inverse)
-    return call.map("div", operator.truediv, call.x, divisor)
+    return call.map("div", T.truncdiv, call.x, divisor) if is_integer(divisor.dtype) else call.div(call.x, divisor)
 
 
 @translates("Pow")
@@ -150,12 +146,18 @@ def _gelu(call: Call) -> Node:
     return call.map("gelu", activations.gelu_tanh if call.get("approximate") == "tanh" else activations.gelu, call.x)
 
 
+def _is_no_limit(limit: Node, side: str) -> bool:
+    """Exporters write the end of the type's range for a side that is open."""
+    end = np.iinfo(np.int32).max if is_integer(limit.dtype) else math.inf
+    return limit.number is not None and (limit.number >= end if side == "max" else limit.number <= -end - 1)
+
+
 @translates("Clip")
 def _clip(call: Call) -> Node:
     x = call.x
     for name, position, function in (("min", 1, T.max), ("max", 2, T.min)):
         limit = call.optional(position) or (None if call.get(name) is None else constant(np.float32(call[name])))
-        if limit is not None and limit.number not in (math.inf, -math.inf):
+        if limit is not None and not _is_no_limit(limit, name):
             x = call.map("clip", function, x, limit)
     return x
 
@@ -182,4 +184,4 @@ def _cast(call: Call) -> Node:
         return x
     if to.kind == "b":
         return call.map("compare", lambda x: _flag(x != 0), x, dtype=to)
-    return call.map("cast", T.int32 if is_integer(to) else T.float32, x, dtype=to)
+    return call.map("trunc", T.int32, x, dtype=to) if is_integer(to) else call.map("cast", T.float32, x, dtype=to)

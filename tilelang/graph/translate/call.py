@@ -122,6 +122,9 @@ class Call:
     def mul(self, a: Node, b: Any) -> Node:
         return self.map("square", lambda a: a * a, a) if a is b else self.map("mul", lambda a, b: a * b, a, b)
 
+    def div(self, a: Node, b: Any) -> Node:
+        return self.map("div", lambda a, b: a / b, a, b)
+
     def expanded(self, x: Node, shape: Shape) -> Node:
         shape = np.broadcast_shapes(x.shape, shape)
         if x.is_constant:

@@ -9,7 +9,7 @@ import onnx
 from isa_spec.instructions.img2col import LARGEST_FILTER, LONGEST_STRIDE, MOST_PADDING
 from tilelang.graph.nodes import Kind, Node, constant, viewed
 from tilelang.graph.translate.call import Call, Unsupported, is_float, translates
-from tilelang.graph.translate.movement import repeated
+from tilelang.graph.translate.movement import picked, repeated
 from tilelang.ops.pooling import pooled_size
 from tilelang.ops.windows import Slide, slides
 
@@ -118,7 +118,7 @@ def _pool(call: Call) -> Node:
         raise Unsupported("it is dilated")
     shape = (*image.shape[:2], *(pooled_size(each, ceil_mode) for each in both))
     if average and shape[2:] == (1, 1) and window["kernel_size"] == image.shape[2:] and not np.any(window["padding"]):
-        return _as_given(call, call.mul(call.reduce("sum", image, (2, 3)), 1 / (image.shape[2] * image.shape[3])))
+        return _as_given(call, call.div(call.reduce("sum", image, (2, 3)), float(image.shape[2] * image.shape[3])))
     window |= {"ceil_mode": ceil_mode} | ({"count_include_pad": bool(call.get("count_include_pad"))} if average else {})
     return _as_given(call, call.node(Kind.POOL, [image], shape, average=average, window=window))
 
@@ -151,6 +151,8 @@ def _resize(call: Call) -> Node:
         times = mixing.shape[1] // len(mixing)
         if np.array_equal(mixing, np.eye(len(mixing)).repeat(times, 1)):
             x = repeated(call, x, [times if other == axis else 1 for other in range(rank)], True)
+        elif np.array_equal(mixing, np.eye(len(mixing))[:, mixing.argmax(0)]):  # a product would spread an infinity
+            x = picked(call, x, axis, mixing.argmax(0))
         else:
             order = [{axis: rank - 1, rank - 1: axis}.get(other, other) for other in range(rank)]
             x = call.transposed(call.matmul(call.transposed(x, order), constant(mixing, call.name)), order)

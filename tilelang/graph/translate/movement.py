@@ -102,6 +102,17 @@ def _gathered(call: Call, x: Node, axis: int, indices: Node) -> Node:
     return viewed(call.node(Kind.GATHER, [table, flat], (table.shape[0], flat.size, table.shape[2])), shape)
 
 
+def picked(call: Call, x: Node, axis: int, places: np.ndarray) -> Node:
+    """The elements at these places on one axis."""
+    step = int(places[-1] - places[0]) // max(len(places) - 1, 1) or 1
+    if np.array_equal(places, run := range(int(places[0]), int(places[0]) + step * len(places), step)):
+        return call.sliced(x, {axis: run})
+    if 0 < axis == len(x.shape) - 1:  # a gather moves each row by itself, and here a row would be one element
+        order = [*range(axis - 1), axis, axis - 1]
+        return call.transposed(picked(call, call.transposed(x, order), axis - 1, places), order)
+    return _gathered(call, x, axis, constant(places, call.name))
+
+
 TRANSLATIONS["Gather"] = lambda call: _gathered(call, call.x, call.axis(call.get("axis", 0)), call.input(1))
 
 
@@ -139,8 +150,9 @@ def _pad(call: Call) -> Node:
         before[call.axis(axis)], after[call.axis(axis)] = first, last
     if mode == "constant":
         return call.padded(x, before, after, np.ravel(call.setting("value", 2, 0)).item())
-    for axis, sides in enumerate(zip(before, after, strict=True)):
-        x = _gathered(call, x, axis, constant(np.pad(np.arange(x.shape[axis]), sides, mode), call.name))
+    for axis, (first, last) in enumerate(zip(before, after, strict=True)):
+        kept = np.arange(max(-first, 0), x.shape[axis] - max(-last, 0))
+        x = picked(call, x, axis, np.pad(kept, (max(first, 0), max(last, 0)), mode))
     return x
 
 

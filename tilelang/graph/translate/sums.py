@@ -1,7 +1,6 @@
 """Operators that sum along axes: products, reductions, softmax and the norms."""
 
 import math
-import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -29,7 +28,7 @@ def _mean(call: Call, x: Node, axes: Sequence[int]) -> Node:
     if not is_float(x.dtype):
         raise Unsupported("it averages integers")
     total = call.reduce("sum", x, axes)
-    return total if total is x else call.mul(total, total.size / x.size)
+    return total if total is x else call.div(total, x.size / total.size)
 
 
 def _reduced(call: Call, how: str, x: Node, axes: Sequence[int]) -> Node:
@@ -72,7 +71,7 @@ def _position(call: Call) -> Node:
         dtype=np.float32,
     )
     chosen = call.reduce("max" if takes_last else "min", found, [axis])
-    return _without(call, call.map("cast", T.int32, chosen, dtype=np.int64), [axis])
+    return _without(call, call.map("trunc", T.int32, chosen, dtype=np.int64), [axis])
 
 
 @translates("CumSum")
@@ -92,7 +91,7 @@ def _softmax(call: Call) -> Node:
     powers = call.map("exp", T.exp, shifted)
     total = call.reduce("sum", powers, axes)
     if call.op == "Softmax":
-        return call.map("div", operator.truediv, powers, total)
+        return call.div(powers, total)
     return call.sub(shifted, call.map("log", T.log, total))
 
 
@@ -139,7 +138,7 @@ def _batch_norm(call: Call) -> Node:
 @translates("LpNormalization")
 def _unit_length(call: Call) -> Node:
     length = _reduced(call, f"L{call.get('p', 2)}", call.x, [call.axis(call.get("axis", -1))])
-    return call.map("div", lambda x, length: x / T.max(length, 1e-30), call.x, length)
+    return call.map("scale", lambda x, length: x / T.max(length, 1e-30), call.x, length)
 
 
 @translates("LRN")
