@@ -23,6 +23,7 @@ from tests.host import tuning_script
 from tests.host.tuning_script import scale
 from tilelang.cli import app
 from tilelang.ops.factory import tunable
+from tilelang.supervisor import Supervisor, supervised_by
 from tilelang.tuning import jobs, processes, winners
 from tilelang.tuning.store import Store
 
@@ -102,6 +103,31 @@ def test_a_reference_decides_which_is_right():
     tuning = tune(space={"trouble": [None, "skips work"]}, ref=lambda x: -x)
     with pytest.raises(tilelang.TuningError, match="all 2 configurations failed"):
         _ = tuning.kernel
+
+
+def test_an_untuned_kernel_that_stops_is_not_held_against_the_others():
+    def stuck_by_default(trouble="deadlocks"):
+        return scale(64, trouble=trouble)
+
+    tuning = tune(stuck_by_default, {"trouble": [None]})
+    assert tuning.best and "compared with nothing" in tuning.checked
+
+
+def test_torch_inputs_are_left_as_they_were():
+    torch = pytest.importorskip("torch")
+
+    def doubled(rows=4):
+        @T.prim_func
+        def main(X: T.Tensor((8, 64), "bfloat16")):
+            with T.Kernel(8 // rows) as block:
+                for i, j in T.Parallel(rows, 64):
+                    X[block * rows + i, j] *= 2
+
+        return main
+
+    x = torch.ones(8, 64, dtype=torch.bfloat16)
+    assert "values match" in tune(doubled, {"rows": [2]}, inputs={"X": x}).checked
+    assert (x == 1).all()
 
 
 def test_budgets(calls):
@@ -249,6 +275,9 @@ def scaled(target, M, rows=1):
 def test_an_operator_brings_its_space_and_a_later_call_takes_up_the_winner(tmp_path, monkeypatch):
     monkeypatch.setenv("TL_TUNING_STORE", str(tmp_path / "store"))
     before = scaled(512).estimate().duration_us
+    with supervised_by(Supervisor(run_options={"warm_l2": True})):
+        tune(scaled, None, arguments={"M": 512}, store=True)
+    assert scaled(512).estimate().duration_us == before
     tuning = tune(scaled, None, arguments={"M": 512}, store=True)
     assert scaled(512).estimate().duration_us == tuning.duration_us < before
     assert scaled(512, platform="A2") is not scaled(512, rows=tuning.config["rows"], platform="A2")

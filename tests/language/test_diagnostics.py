@@ -280,3 +280,21 @@ def test_what_a_card_gets_wrong_has_a_notice(in_kernel, faulty, ordinary, messag
     assert notice.kind == "portability"
     assert message in notice.message
     assert in_kernel(ordinary).notices == ()
+
+
+@pytest.mark.parametrize("option", ["transpose", "enable_relu"])
+def test_an_option_that_a_copy_cannot_follow_is_never_dropped_in_silence(in_kernel, refused, option):
+    (notice,) = in_kernel(lambda G: T.copy(G, ub(64, 64), **{option: True})).notices
+    assert f"{option} is only for" in notice.message
+    with refused(f"{option} is only for"):
+
+        @T.prim_func
+        def whole(A: T.Tensor((8, 8)), B: T.Tensor((8, 8))):
+            T.copy(A, B, **{option: True})  # here
+
+    with refused(f"{option} is only for"):
+
+        @T.prim_func
+        def mainline(A: T.Tensor((8, 8))):
+            with T.Kernel(1):
+                T.copy(T.alloc_fragment((8, 8), "float32"), A, **{option: True})  # here

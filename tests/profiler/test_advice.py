@@ -111,3 +111,14 @@ def test_an_argument_that_changes_the_problem_is_not_advised():
     assert arguments.variant({"tile": 2048}).tile == 2 * arguments.own.tile
     refused = [{"degree": 12}, {"size": 48 << 16}, {"tile": 3000}]
     assert [arguments.variant(changes) for changes in refused] == [None] * 3
+
+
+def test_a_long_call_near_its_bound_is_spared_level_2_and_told_so(monkeypatch):
+    monkeypatch.setattr(settings, "overruling", lambda case: pytest.fail("level 2 was tried"))
+    monkeypatch.setattr("tilelang.reports.advice.RULES", ())
+    monkeypatch.setattr("tilelang.reports.advice._QUICK_TO_TIME", 0)
+    profile = TEN[0].kernel().estimate()
+    monkeypatch.setattr(Case, "bound_us", 0.71 * profile.duration_us)
+    monkeypatch.setattr("tilelang.reports.advice._NEAR_THE_BOUND", 1)
+    (advice,) = profile.advice
+    assert "-O 2 was not" in advice.message

@@ -24,7 +24,7 @@ from tilelang.runtime.judge import bind_copies
 from tilelang.runtime.kernel import JITKernel
 from tilelang.runtime.signature import Binding
 from tilelang.runtime.stores import stores_by_tensor
-from tilelang.runtime.tensors import storage_shape, to_numpy
+from tilelang.runtime.tensors import storage_dtype, storage_shape, to_numpy
 from tilelang.utils.compare import find_mismatch
 
 _USUAL_SIZE = 100
@@ -86,7 +86,7 @@ def trial_of(kernel: JITKernel, written: JITKernel, program: Program, sizes: Map
     inputs = {name: tensor for name, tensor in signature.tensors.items() if tensor.role is Role.INPUT}
     shapes = {name: storage_shape(each.dtype, signature.shape_of(each, scalars)) for name, each in inputs.items()}
     recipes = {
-        name: (shapes[name], _stored_as(tensor.dtype), seed, *_range_of(tensor.dtype, name in steering))
+        name: (shapes[name], storage_dtype(tensor.dtype), seed, *_range_of(tensor.dtype, name in steering))
         for seed, (name, tensor) in enumerate(inputs.items(), 1)
         if name not in given.memories or (name not in steering and given.memories[name].size > _LONGEST_LITERAL)
     }
@@ -136,10 +136,6 @@ def _unchecked(lines: list[str], timing: Mapping[str, Any], why: str) -> Trial:
 
 def _main(lines: list[str]) -> str:
     return _MAIN.format(tolerance=_TOLERANCE) + "".join(f"    {line}\n" for line in lines)
-
-
-def _stored_as(dtype: DType) -> DType:
-    return DType.I8 if dtype is DType.I4 else dtype
 
 
 def _range_of(dtype: DType, steers: bool) -> tuple[int, int]:

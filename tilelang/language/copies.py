@@ -7,7 +7,7 @@ from compiler.ir import build
 from compiler.ir.nodes import Expr, Unplaced, View
 from compiler.operations.copy import COPY
 from isa_spec.machine import Memory
-from tilelang.language.builder import Dialect, Instruction, dialect, portability
+from tilelang.language.builder import Dialect, Instruction, building, current, dialect, portability
 from tilelang.language.convolution import TABLES, load_table
 from tilelang.language.errors import CompileTypeError, one_of
 from tilelang.language.scalars import convert, describe, static_bool
@@ -39,8 +39,9 @@ def copy(
     source, target = copy_views(src, dst, static_bool(transpose, "transpose"))
     if target.buffer.memory in TABLES:
         return load_table(source, target)
-    transposes = bool(transpose) and _loads_operand(source, target)
-    relu = static_bool(enable_relu, "enable_relu") and source.buffer.memory in _ACCUMULATOR
+    transposes = bool(transpose) and _applies("transpose", "from L1 to L0", _loads_operand(source, target))
+    from_accumulator = source.buffer.memory in _ACCUMULATOR
+    relu = static_bool(enable_relu, "enable_relu") and _applies("enable_relu", "from L0C", from_accumulator)
     _note_card_faults(source, target, pad_value)
     pad = None
     if source.buffer.memory is Memory.GM:
@@ -51,6 +52,18 @@ def copy(
     return Instruction(
         COPY(src=source, dst=target, pad=pad, relu=relu, transpose=transposes, l2_bypass=bypass, unit_flag=mode)
     )
+
+
+def _applies(option: str, path: str, is_on_path: bool) -> bool:
+    """Whether an option of one path takes effect. TileLang-Ascend ignores it on others, so there it only warns."""
+    problem = f"{option} is only for a copy {path}"
+    if dialect() is not Dialect.ASCEND:
+        raise CompileError(f"{problem}, and here the compiler chooses the paths", hint="use a T.Parallel")
+    if not is_on_path:
+        if building() and current().target == "ascend":
+            raise CompileError(problem)
+        portability(f"{problem}, and has no effect here")
+    return is_on_path
 
 
 def _bypasses_l2(l2: Any, source: View, target: View) -> bool:

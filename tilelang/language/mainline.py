@@ -6,14 +6,13 @@ from typing import Any
 from compiler.errors import CompileError
 from compiler.ir import build
 from compiler.ir.nodes import Expr, For, Lanes, Load, Map, Parallel, Stmt, Store, View
-from isa_spec.machine import Memory
 from tilelang.language import tile
 from tilelang.language.builder import Dialect, Instruction, Nest, current, dialect
 from tilelang.language.element_atomics import add_element
 from tilelang.language.errors import CompileAttributeError
 from tilelang.language.reduce_ascend import reduction
 from tilelang.language.scalars import convert, is_scalar, static_bool, static_int
-from tilelang.language.tensors import Element, differ, is_region, region, require_one_dtype, show_shape
+from tilelang.language.tensors import Element, differ, is_in_gm, is_region, region, require_one_dtype, show_shape
 from tilelang.language.threads.atomics import order_of, update
 
 
@@ -45,17 +44,12 @@ def atomic_add(
     _require_mainline("atomic_add", "T.tile.atomic_add")
     threads = current().threads
     is_plain = not return_prev and not order_of(memory_order) and not (threads and threads.cause)
-    if is_plain and _is_in_gm(dst) and isinstance(dst, Element) and is_scalar(value):
+    if is_plain and is_in_gm(dst) and isinstance(dst, Element) and is_scalar(value):
         if threads and current().nesting[-1] is Nest.PARALLEL:
             return add_element(dst, value)
-    elif is_plain and is_region(value) and (not threads or (_is_in_gm(dst) and not _is_in_gm(value))):
+    elif is_plain and is_region(value) and (not threads or (is_in_gm(dst) and not is_in_gm(value))):
         return tile.atomic_add(dst, value)
     return update("add", dst, value, memory_order, return_prev)
-
-
-def _is_in_gm(operand: Any) -> bool:
-    operand = operand.tensor if isinstance(operand, Element) else operand
-    return is_region(operand) and operand.view.buffer.memory is Memory.GM
 
 
 def reduce_absmax(buffer: Any, out: Any, dim: int = -1, clear: bool = True) -> Instruction:

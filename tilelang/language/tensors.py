@@ -12,6 +12,7 @@ from compiler.ir.arithmetic import product
 from compiler.ir.nodes import Buffer, Const, Expr, Load, View
 from isa_spec.dtypes import DType
 from isa_spec.listing import are_apart
+from isa_spec.machine import Memory
 from tilelang.language.errors import CompileIndexError, CompileTypeError
 from tilelang.language.scalars import Scalar, ScalarType, StaticInt, describe, from_index, index, size
 
@@ -179,6 +180,12 @@ class Element(Scalar):
 
 def is_region(value: Any) -> bool:
     return isinstance(value, Tensor | Slice)
+
+
+def is_in_gm(value: Any) -> bool:
+    """Whether it is a region or an element of GM."""
+    value = value.tensor if isinstance(value, Element) else value
+    return is_region(value) and value.view.buffer.memory is Memory.GM
 
 
 def region(value: Any, what: str) -> View:

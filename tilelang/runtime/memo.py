@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+from tilelang import supervisor
 from tilelang.runtime.tensors import is_torch
 
 
@@ -14,7 +15,7 @@ def call_key(
     try:
         bound = signature.bind_partial(*args, **keywords)
         bound.apply_defaults()
-        key = (_frozen(bound.arguments), settings)
+        key = (_frozen(bound.arguments), settings, _frozen(dict(supervisor.current.run_options)))
         hash(key)
     except TypeError:
         return None

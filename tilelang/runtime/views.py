@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from isa_spec.dtypes import DType
 from isa_spec.listing import Tensor, are_apart, evaluate
 from tilelang.errors import ArgumentError
 from tilelang.runtime import tensors
@@ -93,3 +94,15 @@ def copy_of(array: np.ndarray, layout: Layout | None = None) -> np.ndarray:
     result = _arranged(np.zeros(_span(layout), array.dtype), layout)
     result[...] = array
     return result
+
+
+def as_numpy(value: Any) -> Any:
+    """A torch tensor as an array of the same type and strides, over the same bytes. Anything else as it is."""
+    if not tensors.is_torch(value):
+        return value
+    with tensors.bypassing_torch_hooks():
+        dtype = next((each for each in DType if tensors.torch_dtype(each) is value.dtype), None)
+        if dtype is None:
+            raise ArgumentError(f"no kernel takes a tensor of {value.dtype}")
+        layout = layout_of(value)
+        return _arranged(tensors.as_memory("a tensor", dtype, _arranged(value, ((_span(layout),), (1,)))), layout)

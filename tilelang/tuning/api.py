@@ -11,6 +11,7 @@ from tilelang.autotuner import TunedFunction
 from tilelang.engine.settings import Request
 from tilelang.errors import ArgumentError
 from tilelang.language import PrimFunc
+from tilelang.runtime import views
 from tilelang.runtime.kernel import JITKernel
 from tilelang.tuning import winners
 from tilelang.tuning.examiners import SeededExaminer
@@ -62,7 +63,7 @@ def tune(
         own = (
             kernel.configs_for((), tunable.arguments) if space is None and isinstance(kernel, TunedFunction) else space
         )
-        given = {**tunable.sizes, **(inputs or {})}
+        given = {name: views.as_numpy(value) for name, value in {**tunable.sizes, **(inputs or {})}.items()}
         examiner = SeededExaminer(given, seed, ref, lambda: None, check, rtol, atol)
         search = Search(tunable.name, tunable.arguments, given, tunable.configs(own), tunable.build, examiner, trials)
         examiner.untuned = functools.cache(functools.partial(_untuned, tunable, search))
@@ -82,6 +83,8 @@ def _keep_for_later_calls(store: Store, tunable: Tunable, result: Tuning) -> Non
     if not is_operator and result.config.keys() & tunable.parameters.keys():
         return
     untuned = tunable.build({})
+    if untuned.run_options.warm_l2:  # later calls start cold, and so does the time that a winner must beat
+        return
     if untuned.source is None or (untuned.source.timed(untuned.listing) or (math.inf,))[0] <= result.duration_us:
         return
     if is_operator:

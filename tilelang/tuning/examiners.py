@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from backend_sim import Finding, Severity
+from backend_sim import Finding, KernelFault, Severity
+from tilelang.errors import ArgumentError
 from tilelang.runtime import supply
 from tilelang.runtime.judge import Judge, Reference, Twin, bind_copies
 from tilelang.runtime.kernel import JITKernel
@@ -21,6 +22,11 @@ def _verdict(findings: Iterable[Finding], also: str) -> Outcome:
             status = Status.HAZARD if finding.severity == Severity.HAZARD else Status.FAULT
             return Outcome(status, str(finding).partition("\n")[0])
     return Outcome(Status.TIMED, f"has no hazard{also}")
+
+
+def _hazards_alone(kernel: JITKernel, inputs: Mapping[str, Any], why: str) -> Outcome:
+    findings = kernel.launch(bind_copies(kernel, inputs)).findings
+    return _verdict(findings, f"; its values were compared with nothing{why}")
 
 
 @dataclass
@@ -52,15 +58,17 @@ class SeededExaminer:
             return Outcome(Status.TIMED, "was not checked")
         kernel, inputs = kernel.with_options(checks="error"), self.inputs(kernel)
         name, twin = (None if self.reference else self.untuned()) or ("the reference", None)
+        reference: Reference | Twin | None = Reference(self.reference) if self.reference else None
         if twin and str(twin.signature) == str(kernel.signature) and twin.source != kernel.source:
-            reference: Reference | Twin = Twin(twin)
-        elif self.reference:
-            reference = Reference(self.reference)
-        else:
-            return _verdict(
-                kernel.launch(bind_copies(kernel, inputs)).findings, "; its values were compared with nothing"
-            )
-        failure = Judge(reference, 1, self.rtol, self.atol).failure_of(kernel, inputs)
+            reference = Twin(twin)
+        if reference is None:
+            return _hazards_alone(kernel, inputs, "")
+        try:
+            failure = Judge(reference, 1, self.rtol, self.atol).failure_of(kernel, inputs)
+        except KernelFault as fault:  # the reference's own: a judge returns the kernel's
+            if self.reference:
+                raise ArgumentError(f"the reference stops: {fault}") from None
+            return _hazards_alone(kernel, inputs, ", since the kernel to compare with stops")
         verdict = _verdict(failure.findings if failure else (), f", and its values match {name}")
         if failure and verdict.status is Status.TIMED:
             return Outcome(Status.WRONG, f"against {name}, {failure.problem}")

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from backend_sim.timing.ticks import TICKS_PER_CYCLE, ticks_of
-from compiler.ir.nodes import Address, Block, Const, Expr, Instr, Kernel, Launch, Scope, Var
+from compiler.ir.nodes import Address, Const, Expr, Instr, Kernel, Launch, Scope, Var
 from isa_spec.dtypes import DType
 from isa_spec.footprint import Strided, Use
 from isa_spec.machine import Core, Memory, Pipe
@@ -76,7 +76,12 @@ class _Load:
         for scope in scopes if blocks > 0 else ():
             self._core, cores = scope.core, launch.vector_cores if scope.core is Core.VECTOR else 1
             indices = {launch.block: np.arange(blocks)[:, None], launch.sub_block: np.arange(cores)[None, :]}
-            self._add(scope.body, {**known, **indices}, np.ones((blocks, cores), bool))
+            everywhere = np.ones((blocks, cores), bool)
+            for stmt, runs, values in Unrolling().instructions(scope.body, {**known, **indices}, everywhere):
+                if stmt.opcode.effect is Effect.WORK:
+                    self._count(Pipe.S, runs * platform.value("core.issue"))
+                    with suppress(Unknown):
+                        self._count(stmt.opcode.pipe_of(stmt.form), runs * self._cycles_of(stmt, values, runs))
 
     def least_cycles(self) -> float:
         busiest = [self._busiest(cycles) for pipes in self._cycles.values() for cycles in pipes.values()]
@@ -91,13 +96,6 @@ class _Load:
     def _busiest(self, by_block: np.ndarray) -> float:
         teams = np.arange(len(by_block)) % self._teams
         return max(float(np.bincount(teams, one_core).max()) for one_core in by_block.T)
-
-    def _add(self, block: Block, values: dict[Var, np.ndarray], runs: np.ndarray) -> None:
-        for stmt, runs_here, known in Unrolling().instructions(block, values, runs):
-            if stmt.opcode.effect is Effect.WORK:
-                self._count(Pipe.S, runs_here * self._platform.value("core.issue"))
-                with suppress(Unknown):
-                    self._count(stmt.opcode.pipe_of(stmt.form), runs_here * self._cycles_of(stmt, known, runs_here))
 
     def _count(self, pipe: Pipe, cycles: np.ndarray) -> None:
         self._cycles[self._core][pipe] += cycles.reshape(-1, *cycles.shape[-2:]).sum(0)

@@ -46,7 +46,9 @@ RULES = (
 _MOST_OF_A_GAIN = 0.7
 _NOT_MUCH_SLOWER = 1.5
 _QUICK_TO_TIME = 1_000_000
-"""Events. opt_level 2 times many candidates, so a longer kernel tries it only if nothing else helps."""
+"""Events. opt_level 2 times many candidates, so a longer kernel tries it only if it is far from its bound and
+nothing else helps."""
+_FAR_FROM_THE_BOUND = 0.7
 _NEAR_THE_BOUND = 0.8
 
 
@@ -60,8 +62,8 @@ def advise(profile: Profile) -> list[Advice]:
     everything = [advice for _, advice in found]
     kept = [advice for rule, advice in found if not _is_explained(rule, advice, everything)]
     kept.sort(key=lambda advice: -advice.gain_us)
-    if kept and len(case.events) > _QUICK_TO_TIME:
-        return kept
+    if len(case.events) > _QUICK_TO_TIME and (kept or case.bound_us > _FAR_FROM_THE_BOUND * case.duration_us):
+        return kept or [_verdict(case, " (-O 2 was not, as the call is long)" * settings.can_overrule(case))]
     return _with_overruling(kept, settings.overruling(case)) or [_verdict(case)]
 
 
@@ -89,7 +91,7 @@ def _with_overruling(found: list[Advice], overruling: Advice | None) -> list[Adv
     return [replace(found[0], change=found[0].change + aside), *found[1:]]
 
 
-def _verdict(case: Case) -> Advice:
+def _verdict(case: Case, untried: str = "") -> Advice:
     bound, duration = case.profile.bound, case.duration_us
     launching = sum(launch.start_us for launch in case.detail.launches)
     if bound is not None and case.bound_us + launching >= _NEAR_THE_BOUND * duration and case.bound_us > launching:
@@ -103,6 +105,6 @@ def _verdict(case: Case) -> Advice:
             "launch-bound", problem, "Give a launch more work, or fuse it with others", None, duration, duration
         )
     place = case.detail.location(int(case.events.by_site(case.detail.path.work + case.detail.path.scalar).argmax()))
-    problem = f"No change that was tried saves {LEAST_GAIN:.0%}"
+    problem = f"No change that was tried saves {LEAST_GAIN:.0%}{untried}"
     change = f"The largest part of the critical path is at {words.lines(place)}"
     return Advice("none", problem, change, place, duration, duration)

@@ -33,9 +33,13 @@ def disabled_passes(case: Case) -> Iterator[Advice]:
         )
 
 
+def can_overrule(case: Case) -> bool:
+    return case.source is not None and case.source.options.opt_level == 1
+
+
 def overruling(case: Case) -> Advice | None:
     """What opt_level 2 makes of the kernel."""
-    if case.source is None or case.source.options.opt_level != 1:
+    if case.source is None or not can_overrule(case):
         return None
     duration = case.with_ir(case.source.kernel, replace(case.source.options, opt_level=2))
     problem = "The compiler does better if it may overrule the kernel's own choices"
