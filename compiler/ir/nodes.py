@@ -169,6 +169,8 @@ class Buffer(Node):
     versions: int = 1
     slot: Var | None = None
     """Which version every access means. With no slot, flat offsets reach all the versions."""
+    single: bool = False
+    """The author wants no more versions of it."""
     handoff: bool = False
     """Copies through it are paired between the cube and vector cores. On chip, the other kind of core fills it."""
     temporary: bool = False

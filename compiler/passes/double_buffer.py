@@ -115,6 +115,8 @@ def obstacle_to_versions(buffer: Buffer, loop: For, stream: Block, liveness: Liv
         return "is used outside the loop, and an iteration may write only part of it"
     if buffer.pinned:
         return "has a fixed address"
+    if buffer.single:
+        return "is annotated so"
     if buffer.slot:
         return "has versions for another loop"
     if any(other.alias_of and other.storage == buffer for other in buffers_in(stream)):

@@ -16,13 +16,13 @@ def test_it_has_every_name_of_the_plain_language():
         _ = T.dual_cpy
 
 
-def scaled_add(n, versions=None):
+def scaled_add(n, versions=None, of_b=None):
     @T.prim_func
     def main(A: T.Tensor((n,), "float32"), B: T.Tensor((n,), "float32"), C: T.Tensor((n,), "float32")):
         with T.Kernel(2) as bx:
             a, b, c = (T.alloc_shared((2048,), "float32") for _ in "abc")
             if versions:
-                T.annotate_buffer_versions({a: versions, b: versions, c: versions})
+                T.annotate_buffer_versions({a: versions, b: of_b or versions, c: versions})
             for step in T.serial(T.ceildiv(n, 4096)):
                 start = (step * 2 + bx) * 2048
                 T.copy(A[start : start + 2048], a)
@@ -35,6 +35,14 @@ def scaled_add(n, versions=None):
                 T.copy(c, C[start : start + 2048])
 
     return main
+
+
+def test_a_buffer_that_is_given_one_version_keeps_it_in_a_pipelined_loop():
+    kernel = tilelang.compile(scaled_add(30_000, 2, of_b=1), [-1], platform="A5", checks="error")
+    sizes = [buffer.size for function in kernel.listing.functions for buffer in function.buffers]
+    assert sorted(sizes) == [8192, 2 * 8192, 2 * 8192]
+    a = np.arange(30_000, dtype=np.float32)
+    np.testing.assert_array_equal(kernel(a, a), 3 * a)
 
 
 def test_a_vector_kernel_runs_on_the_950_by_default(monkeypatch):
@@ -124,3 +132,7 @@ def test_mistakes_are_refused():
         read(lambda c: T.ascend_set_flag("MTE2V", 0))
     with pytest.raises(tilelang.CompileError, match="must be on chip"):
         read(lambda c: T.annotate_buffer_versions({c: 2}))
+    with pytest.raises(tilelang.CompileError, match="only for a copy from L0C"):
+        read(lambda c: T.copy(T.alloc_shared((64, 64), "float32"), c, enable_relu=True))
+    with pytest.raises(tilelang.CompileError, match="no product uses"):
+        read(lambda c: T.copy(T.alloc_fragment((64, 64), "float32"), c, enable_relu=True))

@@ -100,7 +100,12 @@ def _placed(body: Block) -> Block:
         is_plain = buffer.memory is Unplaced.FRAGMENT and buffer.storage.name not in multiplied
         return replace(buffer, memory=Memory.UB) if is_plain else buffer
 
-    return update_buffers(body, placed)
+    body = update_buffers(body, placed)
+    for op in (stmt for stmt in statements(body) if isinstance(stmt, Op) and stmt.operation is COPY):
+        for side, flag, option in (("src", "relu", "enable_relu"), ("dst", "transpose", "transpose")):
+            if op.flag(flag) and op[side].buffer.memory is Memory.UB:
+                raise CompileError(f"no product uses {op[side].buffer.name}, so {option} cannot apply to it", op.loc)
+    return body
 
 
 def _in_program_order(body: Block) -> Block:
@@ -111,7 +116,10 @@ def _in_program_order(body: Block) -> Block:
 
 
 def annotate_buffer_versions(versions: Mapping[Tensor, Any]) -> None:
-    """Pipeline the innermost loop that holds every use of each buffer, with at least so many stages."""
+    """Pipeline the innermost loop that holds every use of each buffer, with at least so many stages.
+
+    A buffer that is given 1 keeps a single version, whatever loops around it are pipelined.
+    """
     block = open_block()
     if block is None:
         raise CompileError(
@@ -131,7 +139,8 @@ def annotate_buffer_versions(versions: Mapping[Tensor, Any]) -> None:
 def _with_versions(body: Block, versions: Mapping[str, int]) -> Block:
     for name, count in versions.items():
         body = _pipelined(body, name, count) or body
-    return body
+    single = {name for name, count in versions.items() if count == 1}
+    return update_buffers(body, lambda buffer: replace(buffer, single=True) if buffer.name in single else buffer)
 
 
 def _pipelined(block: Block, name: str, count: int) -> Block | None:

@@ -208,7 +208,7 @@ class _Pipeline:
                 if buffer in iteration.exposed or (liveness.touched[buffer] | extent) != extent or buffer in aliased:
                     return None
                 crossing += [buffer] if any(buffer in part.exposed_at_start for part in users) else []
-        return None if any(buffer.pinned for buffer in crossing) else crossing
+        return None if any(buffer.pinned or buffer.single for buffer in crossing) else crossing
 
     def _skewed(self, core: Core, stages: list[_Stage]) -> Block:
         """Each stage becomes a loop of one trip or none over the same variable, and is pipelined by itself."""
