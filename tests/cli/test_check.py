@@ -35,6 +35,12 @@ def test_a_missing_tail_is_found_and_the_case_can_be_run_again(tilelang):
     assert "uninitialised" in tilelang(text.rpartition("to run this case: tilelang ")[2], status=1).out
 
 
+def test_the_case_to_run_again_has_the_options_that_made_it_fail(tilelang):
+    text = tilelang(f"check faulty.py:wrong_after_100 {REF} --instruction-budget 3 --l2 warm --trap-nan", status=1).out
+    again = text.rpartition("to run this case: tilelang ")[2]
+    assert "--l2 warm --trap-nan --instruction-budget 3" in again and "stopped" in tilelang(again, status=1).err
+
+
 def test_a_race_fails_though_the_values_match(tilelang):
     assert "only by luck" in tilelang(f"check faulty.py:racy {REF}", status=1).out
     assert "under schedule" in tilelang(f"check faulty.py:racy {REF} --checks off", status=1).out

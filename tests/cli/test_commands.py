@@ -185,3 +185,23 @@ def test_reference_commands(tilelang):
     }
     assert "double-buffer" in tilelang("passes").out
     assert "mmad" in tilelang("isa").out and tilelang("isa VADD.f16 --json").json["pipe"] == "V"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "tune scale.py --space N=8 --export scale.py",
+        "tune --store results --export results",
+        "graph net --listing net",
+        "graph net --listing other.onnx",
+        "compile scale.py --platform chip.toml -o chip.toml",
+        "profile scale.py --platform chip.toml --html chip.toml",
+        "exec --trace results scale.py results",
+    ],
+)
+def test_no_command_writes_over_what_it_reads(tilelang, command):
+    for name in ("results", "net", "other.onnx", "chip.toml"):
+        Path(name).write_text("kept")
+    before = {path: path.read_bytes() for path in Path().iterdir() if path.is_file()}
+    assert "cannot write" in tilelang(command, status=2).err
+    assert {path: path.read_bytes() for path in before} == before

@@ -130,7 +130,5 @@ def plan_outputs(signature: Signature, specs: Iterable[str] | None) -> dict[Path
     return plan
 
 
-def write_outputs(plan: Mapping[Path, list[str]], memories: Mapping[str, np.ndarray]) -> None:
-    writing.replace_files(
-        {path: tensor_files.encode(path, {name: memories[name] for name in names}) for path, names in plan.items()}
-    )
+def encoded_outputs(plan: Mapping[Path, list[str]], memories: Mapping[str, np.ndarray]) -> dict[Path, bytes]:
+    return {path: tensor_files.encode(path, {name: memories[name] for name in names}) for path, names in plan.items()}

@@ -1,7 +1,10 @@
 """The options that several commands share."""
 
 import ast
-from collections.abc import Iterable
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields, is_dataclass
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -97,13 +100,74 @@ Budget = Annotated[
 ]
 
 
-def compile_settings(
-    platform: str | None, opt_level: int | None, disable_passes: list[str] | None, checks: Checks | None
-) -> dict[str, Any]:
-    """The keywords of `tilelang.compile` that the command line sets."""
-    passes = [_disablable(name.strip()) for names in disable_passes or () for name in names.split(",")] or None
-    chosen = {"platform": platform, "opt_level": opt_level, "disable_passes": passes, "checks": checks}
-    return {keyword: value for keyword, value in chosen.items() if value is not None}
+@dataclass(frozen=True)
+class Arguments:
+    """What a call is given, and where its results go."""
+
+    define: Defines = None
+    inputs: Inputs = None
+    outputs: Outputs = None
+    seed: Seed = 0
+
+    @property
+    def files(self) -> list[str]:
+        return files_in([*(self.inputs or ()), *(self.outputs or ())])
+
+
+@dataclass(frozen=True)
+class Compiling:
+    platform: Platform = None
+    opt_level: OptLevel = None
+    disable_pass: DisablePasses = None
+
+    def settings(self, checks: Checks | None) -> dict[str, Any]:
+        """The keywords of `tilelang.compile` that the command line sets."""
+        passes = [_disablable(name.strip()) for names in self.disable_pass or () for name in names.split(",")] or None
+        chosen = {"platform": self.platform, "opt_level": self.opt_level, "disable_passes": passes, "checks": checks}
+        return {keyword: value for keyword, value in chosen.items() if value is not None}
+
+    def flags(self) -> list[tuple[str, Any]]:
+        passes = (("--disable-pass", name) for name in self.disable_pass or ())
+        return [("--platform", self.platform), ("-O", self.opt_level), *passes]
+
+
+@dataclass(frozen=True)
+class Running:
+    l2: L2State = L2.COLD
+    schedule: Schedule = None
+    trap_nan: TrapNan = False
+    budget: Budget = None
+
+    def options(self, breaks: list[str] | None = None) -> dict[str, Any]:
+        """The fields of `RunOptions` that the command line sets."""
+        chosen = {"warm_l2": self.l2 is L2.WARM, "schedule": self.schedule, "trap_nan": self.trap_nan}
+        budget = {} if self.budget is None else {"instruction_budget": self.budget}
+        return checked_run_options({**chosen, "breakpoints": breaks or (), **budget})
+
+    def flags(self) -> list[tuple[str, Any]]:
+        l2 = None if self.l2 is L2.COLD else self.l2
+        budget = "--instruction-budget", self.budget
+        return [("--l2", l2), ("--schedule", self.schedule), ("--trap-nan", self.trap_nan or None), budget]
+
+
+def grouped(command: Callable[..., None]) -> Callable[..., None]:
+    """Lets a command take a dataclass above as one parameter. Typer sees that one's fields in its place."""
+    own = inspect.signature(command).parameters
+    groups: dict[str, Any] = {name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)}
+
+    @functools.wraps(command)
+    def with_groups(**given: Any) -> None:
+        made = {name: group(*(given.pop(each.name) for each in fields(group))) for name, group in groups.items()}
+        command(**given, **made)
+
+    spread = [
+        part.replace(kind=part.KEYWORD_ONLY)
+        for name, each in own.items()
+        for part in (inspect.signature(groups[name]).parameters.values() if name in groups else [each])
+    ]
+    with_groups.__signature__ = inspect.Signature(spread)  # type: ignore[attr-defined]
+    with_groups.__annotations__ = {each.name: each.annotation for each in spread}
+    return with_groups
 
 
 def _disablable(name: str) -> str:
@@ -117,12 +181,9 @@ def _disablable(name: str) -> str:
     return name
 
 
-def run_options(
-    l2: L2, schedule: int | None, breaks: list[str] | None, trap_nan: bool, budget: int | None
-) -> dict[str, Any]:
-    """The fields of `RunOptions` that the command line sets."""
-    chosen = {"warm_l2": l2 is L2.WARM, "schedule": schedule, "breakpoints": breaks or (), "trap_nan": trap_nan}
-    return checked_run_options(chosen if budget is None else chosen | {"instruction_budget": budget})
+def files_in(specs: Iterable[str] | None) -> list[str]:
+    """Those that -i and -o name."""
+    return [spec.split("=", 1)[-1] for spec in specs or ()]
 
 
 def pairs(option: str, texts: Iterable[str] | None, form: str) -> dict[str, str]:

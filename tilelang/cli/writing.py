@@ -3,10 +3,25 @@
 import contextlib
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from tilelang.errors import ArgumentError
+
+_SOURCES = {".py": "a program", ".aic": "a listing", ".onnx": "a model", ".toml": "a platform", ".sqlite": "a store"}
+
+
+def require_destinations(paths: Iterable[Path], used: Iterable[str | Path | None], kind: str = "") -> None:
+    """A file must not take the place of another, of one that the command uses, or of a source of another `kind`."""
+    taken = {Path(name).expanduser().resolve() for name in used if name}
+    for path in paths:
+        require_writable(path)
+        if path.resolve() in taken:
+            raise ArgumentError(f"cannot write {path}: the command uses that file already")
+        if (suffix := path.suffix.lower()) in _SOURCES and suffix != kind:
+            wanted = f"; give one that ends in {kind}" if kind else ""
+            raise ArgumentError(f"cannot write {path}: that is the name of {_SOURCES[suffix]}{wanted}")
+        taken.add(path.resolve())
 
 
 def require_writable(path: Path) -> None:

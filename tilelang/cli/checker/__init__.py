@@ -1,1 +1,1 @@
-"""Behind `tilelang check`: `shapes` chooses what to try, `trial` tries it, and `blame` finds the line at fault."""
+"""Behind `tilelang check`: `shapes` chooses what `runtime.judge` tries, and `blame` finds the line at fault."""

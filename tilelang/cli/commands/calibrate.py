@@ -121,9 +121,9 @@ def _choose(
 
 
 def _require_fresh(output: Path, file: Path, start: Platform) -> None:
-    writing.require_writable(output)
-    if output.resolve() == file.resolve() or output.suffix.lower() in (".csv", ".py", ".aic"):
+    if output.suffix.lower() == ".csv":
         raise ArgumentError(f"-o {output}: a platform file's name ends in .toml")
+    writing.require_destinations([output], [file], kind=".toml")
     if output.resolve() in start.files:
         raise ArgumentError(f"the result extends {output}, and so cannot replace it; choose another name with -o")
 

@@ -1,8 +1,8 @@
 """`tilelang check`."""
 
 import shlex
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
 from typing import Annotated, Any
 
 import typer
@@ -25,6 +25,7 @@ _MOST_GROWTH = 4
 _ALWAYS_AFFORDABLE = 32 << 20
 
 
+@options.grouped
 def check(
     kernel: options.Kernel,
     ref: Annotated[
@@ -46,26 +47,23 @@ def check(
     define: options.Defines = None,
     inputs: options.Inputs = None,
     seed: options.Seed = 0,
+    *,
+    compiling: options.Compiling,
+    running: options.Running,
     checks: options.CheckLevel = Checks.ERROR,
-    l2: options.L2State = options.L2.COLD,
-    platform: options.Platform = None,
-    opt_level: options.OptLevel = None,
-    disable_pass: options.DisablePasses = None,
-    schedule: options.Schedule = None,
-    trap_nan: options.TrapNan = False,
-    budget: options.Budget = None,
     json: options.Json = False,
 ) -> None:
     """Compare a kernel with a reference over tiny, odd and large shapes and several schedules."""
     with reporting(json) as report:
         defines = options.definitions(define)
-        settings = options.compile_settings(platform, opt_level, disable_pass, checks)
-        with supervised_by(Supervisor(settings, options.run_options(l2, schedule, None, trap_nan, budget))):
+        settings = compiling.settings(checks)
+        with supervised_by(Supervisor(settings, running.options())):
             target = find_target(kernel)
             judge = Judge(Reference(loading.reference_function(ref)), schedules, rtol, atol)
             usual = {} if inputs else shapes.free_sizes(target, defines, vary or [])
-            command = ["tilelang", "run", kernel, *_flags(settings, inputs, seed)]
-            _Check(target, defines, inputs, seed, judge, command).run(shapes.cases(usual, count, seed), report)
+            flags = [*compiling.flags(), ("--seed", seed or None), *(("-i", spec) for spec in inputs or ())]
+            command = ["tilelang", "run", kernel, *_words(flags)]
+            _Check(target, defines, inputs, seed, judge, command, running).run(shapes.cases(usual, count, seed), report)
 
 
 @dataclass(frozen=True)
@@ -76,7 +74,8 @@ class _Check:
     seed: int
     judge: Judge
     command: list[str]
-    """Runs the kernel as this check does, once sizes and a schedule are added."""
+    """Runs the kernel as this check does, once the sizes and `running` are added."""
+    running: options.Running
 
     def run(self, cases: list[Sizes], report: Report) -> None:
         usual, usual_sizes = self.target.build({**self.defines, **cases[0]})  # this one may not be refused
@@ -133,8 +132,8 @@ class _Check:
             line = storing_line(failure.kernel, failure.arguments, failure.tensor, failure.mismatch.index)
             lines.append(at_line(line.file, line.line, f"stored {element}") if line else f"no line stored {element}")
             details |= {"tensor": failure.tensor, **asdict(failure.mismatch), "location": line and asdict(line)}
-        defines = [word for name, value in {**self.defines, **smallest}.items() for word in ("-D", f"{name}={value}")]
-        again = shlex.join([*self.command, *defines, *([] if schedule is None else ["--schedule", str(schedule)])])
+        defines = [("-D", f"{name}={_written(value)}") for name, value in {**self.defines, **smallest}.items()]
+        again = shlex.join([*self.command, *_words([*defines, *replace(self.running, schedule=schedule).flags()])])
         lines += filter(None, [format_findings(failure.findings), f"to run this case: {again}"])
         findings = [finding.to_dict() for finding in failure.findings]
         report.finish("\n".join(["", *lines]), data | {"failure": details, "findings": findings}, Status.KERNEL)
@@ -144,8 +143,12 @@ def _spelled(sizes: Sizes) -> str:
     return " ".join(f"{name}={value}" for name, value in sizes.items())
 
 
-def _flags(settings: Mapping[str, Any], inputs: list[str] | None, seed: int) -> list[str]:
-    flags = [("--platform", settings.get("platform")), ("-O", settings.get("opt_level")), ("--seed", seed or None)]
-    flags += [("--disable-pass", name) for name in settings.get("disable_passes", ())]
-    flags += [("-i", spec) for spec in inputs or ()]
-    return [word for flag, value in flags if value is not None for word in (flag, str(value))]
+def _written(value: Any) -> str:
+    """As -D reads it."""
+    return value if isinstance(value, str) and options.literal(value) == value else repr(value)
+
+
+def _words(flags: Iterable[tuple[str, Any]]) -> list[str]:
+    """A flag whose value is None is left out, and one whose value is True stands alone."""
+    given = ([flag] if value is True else [flag, str(value)] for flag, value in flags if value is not None)
+    return [word for words in given for word in words]

@@ -27,6 +27,7 @@ class Emit(StrEnum):
     TILELANG = "tilelang"
 
 
+@options.grouped
 def compile_command(
     kernel: options.Kernel,
     output: Annotated[
@@ -46,9 +47,8 @@ def compile_command(
         typer.Option(case_sensitive=False, help="tilelang: plain TileLang-Ascend for a card, in place of the listing."),
     ] = Emit.LISTING,
     define: options.Defines = None,
-    platform: options.Platform = None,
-    opt_level: options.OptLevel = None,
-    disable_pass: options.DisablePasses = None,
+    *,
+    compiling: options.Compiling,
     checks: Annotated[options.Checks | None, typer.Option(hidden=True)] = None,
     json: options.Json = False,
 ) -> None:
@@ -57,7 +57,7 @@ def compile_command(
         values = options.definitions(define)
         if output != _STDOUT:
             _require_destination(output, emit, kernel)
-        with supervised_by(Supervisor(options.compile_settings(platform, opt_level, disable_pass, checks))):
+        with supervised_by(Supervisor(compiling.settings(checks))):
             target = find_target(kernel)
             compiled, sizes = target.build(values)
         printed = _dump(compiled, dump_ir, dump_graph) if dump_ir or dump_graph else {}
@@ -82,11 +82,9 @@ def compile_command(
 def _require_destination(output: Path, emit: Emit, kernel: str) -> None:
     if output.resolve() == Path(split_spec(kernel)[0]).resolve():
         raise ArgumentError(f"-o {output} would replace the kernel's own file")
-    if emit is Emit.TILELANG and output.suffix.lower() == ".aic":
-        raise ArgumentError(f"-o {output} would put Python in a listing; give a name that ends in .py")
     if emit is Emit.LISTING and output.suffix.lower() == ".py":
         raise ArgumentError(f"-o {output} would put a listing in a Python file; a listing's name ends in .aic")
-    writing.require_writable(output)
+    writing.require_destinations([output], [], kind=".py" if emit is Emit.TILELANG else ".aic")
 
 
 def _dump(kernel: JITKernel, ir_folder: Path | None, graph_folder: Path | None) -> dict[str, str]:

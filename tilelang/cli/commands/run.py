@@ -8,12 +8,13 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from backend_sim import Finding, FindingKind, KernelFault, Severity, progress
+from backend_sim import Finding, FindingKind, KernelFault, progress
 from compiler.ir.nodes import Launch
 from tilelang.cli import arguments, options, writing
 from tilelang.cli.loading import split_spec
 from tilelang.cli.progress import showing_progress
 from tilelang.cli.reporting import Report, Status, format_findings, reporting
+from tilelang.cli.results import brief_line, brief_of, conclude
 from tilelang.cli.target import find_target
 from tilelang.engine.settings import Checks
 from tilelang.errors import ArgumentError
@@ -24,33 +25,25 @@ from tilelang.runtime.stores import stores_by_tensor
 from tilelang.runtime.subject import Subject
 from tilelang.supervisor import Supervisor, supervised_by
 
-_FIRST_VALUES = 6
 _CAUSED_BY_AN_INDEX = (FindingKind.OUT_OF_BOUNDS, FindingKind.MISALIGNED, FindingKind.FIELD_LIMIT, FindingKind.DEADLOCK)
 
 
+@options.grouped
 def run(
     kernel: options.Kernel,
-    define: options.Defines = None,
-    inputs: options.Inputs = None,
-    outputs: options.Outputs = None,
-    seed: options.Seed = 0,
+    *,
+    given: options.Arguments,
+    compiling: options.Compiling,
+    running: options.Running,
     checks: options.CheckLevel = Checks.ERROR,
-    l2: options.L2State = options.L2.COLD,
-    platform: options.Platform = None,
-    opt_level: options.OptLevel = None,
-    disable_pass: options.DisablePasses = None,
-    schedule: options.Schedule = None,
     breaks: options.Breaks = None,
-    trap_nan: options.TrapNan = False,
-    budget: options.Budget = None,
     json: options.Json = False,
 ) -> None:
     """Compile and run a kernel. Prints its outputs in brief, its simulated time and its findings."""
     with reporting(json) as report:
-        settings = options.compile_settings(platform, opt_level, disable_pass, checks)
-        how = options.run_options(l2, schedule, breaks, trap_nan, budget)
+        settings, how = compiling.settings(checks), running.options(breaks)
         with showing_progress(not breaks):
-            call = _Call.of(kernel, define, inputs, outputs, seed, settings, how)
+            call = _Call.of(kernel, given, settings, how)
             result, memories = call.run(report)
         shown = call.kernel.listing.returns or stores_by_tensor(call.kernel.listing, call.kernel.platform)
         briefs = {name: brief_of(memories[name]) for name in shown}
@@ -62,6 +55,7 @@ def _file(name: str, help: str) -> Any:
     return typer.Option(name, metavar="FILE", rich_help_panel="Reports", help=help, show_default=False)
 
 
+@options.grouped
 def profile(
     kernel: options.Kernel,
     estimate: Annotated[
@@ -70,49 +64,29 @@ def profile(
     trace: Annotated[Path | None, _file("--trace", "Write a Chrome trace, for Perfetto.")] = None,
     html: Annotated[Path | None, _file("--html", "Write one offline page with the timeline, source and IR.")] = None,
     csv: Annotated[Path | None, _file("--csv", "Write the columns of the vendor's op_summary.")] = None,
-    define: options.Defines = None,
-    inputs: options.Inputs = None,
-    outputs: options.Outputs = None,
-    seed: options.Seed = 0,
+    *,
+    given: options.Arguments,
+    compiling: options.Compiling,
+    running: options.Running,
     checks: options.CheckLevel = None,
-    l2: options.L2State = options.L2.COLD,
-    platform: options.Platform = None,
-    opt_level: options.OptLevel = None,
-    disable_pass: options.DisablePasses = None,
-    schedule: options.Schedule = None,
     breaks: options.Breaks = None,
-    trap_nan: options.TrapNan = False,
-    budget: options.Budget = None,
     json: options.Json = False,
 ) -> None:
     """Show where a kernel's time goes, and what to change."""
     with reporting(json) as report:
-        if estimate and (outputs or breaks or trap_nan):
+        if estimate and (given.outputs or breaks or running.trap_nan):
             raise ArgumentError("--estimate computes no values, so it cannot go with -o, --break or --trap-nan")
-        settings = options.compile_settings(platform, opt_level, disable_pass, checks)
-        how = options.run_options(l2, schedule, breaks, trap_nan, budget)
+        settings, how = compiling.settings(checks), running.options(breaks)
         wanted = [(trace, Profile.to_trace), (html, Profile.to_html), (csv, Profile.to_csv)]
         files = [(path, write) for path, write in wanted if path is not None]
-        _require_destinations([path for path, _ in files], kernel, [*(inputs or ()), *(outputs or ())])
+        writing.require_destinations([path for path, _ in files], [split_spec(kernel)[0], *given.files])
         with showing_progress(not breaks):
-            call = _Call.of(kernel, define, inputs, outputs, seed, settings, how)
+            call = _Call.of(kernel, given, settings, how)
             result, memories = (call.estimate(), {}) if estimate else call.run(report, for_report=True)
             text = result.report()
             progress.tell("writing reports")
             writing.replace_files({path: write(result).encode(errors="replace") for path, write in files})
         call.finish(report, result, [text, "", *(f"wrote {path}" for path, _ in files)], result.to_dict(), memories)
-
-
-def _require_destinations(paths: list[Path], kernel: str, tensor_files: list[str]) -> None:
-    """A report must not take the place of another, nor of a file that the command uses."""
-    taken = {
-        Path(name).resolve() for name in (split_spec(kernel)[0], *(each.split("=", 1)[-1] for each in tensor_files))
-    }
-    for path in paths:
-        writing.require_writable(path)
-        if path.resolve() in taken or path.suffix in (".py", ".aic"):
-            raise ArgumentError(f"cannot write a report to {path}: that is a program, or the command uses it already")
-        taken.add(path.resolve())
 
 
 @dataclass(frozen=True)
@@ -123,22 +97,13 @@ class _Call:
     seed: int
 
     @classmethod
-    def of(
-        cls,
-        spec: str,
-        defines: list[str] | None,
-        inputs: list[str] | None,
-        outputs: list[str] | None,
-        seed: int,
-        settings: Mapping[str, Any],
-        how: dict[str, Any],
-    ) -> "_Call":
-        values = options.definitions(defines)
+    def of(cls, spec: str, given: options.Arguments, settings: Mapping[str, Any], how: dict[str, Any]) -> "_Call":
+        values = options.definitions(given.define)
         with supervised_by(Supervisor(settings)):
             kernel, sizes = find_target(spec).build(values)
         kernel = kernel.with_options(**how)
-        files = arguments.plan_outputs(kernel.signature, outputs)
-        return cls(kernel, arguments.read_arguments(kernel.signature, inputs, sizes), files, seed)
+        files = arguments.plan_outputs(kernel.signature, given.outputs)
+        return cls(kernel, arguments.read_arguments(kernel.signature, given.inputs, sizes), files, given.seed)
 
     def estimate(self) -> Profile:
         try:
@@ -180,18 +145,10 @@ class _Call:
     def finish(
         self, report: Report, result: Profile, lines: list[str], data: dict[str, Any], memories: dict[str, np.ndarray]
     ) -> None:
-        hazards = sum(finding.severity == Severity.HAZARD for finding in result.findings)
-        failed = hazards > 0 and self.kernel.checks is Checks.ERROR
-        if result.findings:
-            lines += [""] * bool(lines[-1]) + [format_findings(result.findings)]
-        elif self.kernel.checks is not Checks.OFF and not result.estimated:
-            lines.append(_clean_report(self.kernel))
-        if failed:
-            unwritten = ", so no file was written" if self.files else ""
-            lines += ["", f"failed: the result depends on luck{unwritten}. `--checks warn` accepts it"]
-        else:
-            arguments.write_outputs(self.files, memories)
-        report.finish("\n".join(lines).rstrip(), data, Status.KERNEL if failed else Status.FINE)
+        if not result.findings and self.kernel.checks is not Checks.OFF and not result.estimated:
+            lines = [*lines, _clean_report(self.kernel)]
+        files = arguments.encoded_outputs(self.files, memories)
+        conclude(report, lines, data, result.findings, self.kernel.checks, files)
 
 
 def _clean_report(kernel: JITKernel) -> str:
@@ -199,23 +156,3 @@ def _clean_report(kernel: JITKernel) -> str:
     automatic = any(isinstance(launch, Launch) and launch.auto_sync and not launch.mainline for launch in body)
     caveat = " (this covers the automatic sync of this compiler, not that of TileLang-Ascend)" * automatic
     return f"no findings on these inputs{caveat}"
-
-
-def brief_of(array: np.ndarray) -> dict[str, Any]:
-    flat = array.reshape(-1)
-    values = flat if flat.dtype.kind in "biu" else flat.astype(np.float32, copy=False)
-    finite = values[np.isfinite(values)]
-    brief = {"dtype": array.dtype.name, "shape": list(array.shape), "first": values[:_FIRST_VALUES].tolist()}
-    if finite.size:
-        brief |= {"min": finite.min().item(), "max": finite.max().item(), "mean": finite.mean(dtype=float).item()}
-    return brief | {"not_finite": values.size - finite.size}
-
-
-def brief_line(name: str, brief: dict[str, Any]) -> str:
-    def number(value: float) -> str:
-        return f"{value:.4g}" if isinstance(value, float) else str(value)
-
-    first = " ".join(map(number, brief["first"])) + (" ..." if np.prod(brief["shape"]) > _FIRST_VALUES else "")
-    facts = [f"{key} {number(brief[key])}" for key in ("min", "max", "mean") if key in brief]
-    facts += [f"{brief['not_finite']:,} NaN or infinite"] if brief["not_finite"] else []
-    return f"{name}: {brief['dtype']}{brief['shape']} = [{first}]  {', '.join(facts)}".rstrip()

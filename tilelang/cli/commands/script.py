@@ -26,6 +26,7 @@ def _folder(name: str, help: str) -> Any:
     return typer.Option(name, metavar="DIR", help=help, show_default=False)
 
 
+@options.grouped
 def exec_command(
     script: Annotated[Path, typer.Argument(metavar="SCRIPT.py", show_default=False, help="The script to run.")],
     arguments: Annotated[
@@ -41,33 +42,27 @@ def exec_command(
     capture: Annotated[
         Path | None, _folder("--capture", "Write each launch as NNN-name.aic, and its inputs as NNN-name.npz.")
     ] = None,
+    *,
+    compiling: options.Compiling,
+    running: options.Running,
     checks: options.CheckLevel = None,
-    l2: options.L2State = options.L2.COLD,
-    platform: options.Platform = None,
-    opt_level: options.OptLevel = None,
-    disable_pass: options.DisablePasses = None,
-    schedule: options.Schedule = None,
     breaks: options.Breaks = None,
-    trap_nan: options.TrapNan = False,
-    budget: options.Budget = None,
     as_json: options.Json = False,
 ) -> None:
     """Run an existing script, with torch_npu and tvm at hand. Ends with a summary of launches and findings."""
     with reporting(as_json) as report:
         if not script.is_file():
             raise ArgumentError(f"there is no file {script}")
-        if platform is not None:
-            os.environ["TL_PLATFORM"] = load_platform(platform).source  # for torch.npu, and for child processes
+        if compiling.platform is not None:  # for torch.npu, and for child processes
+            os.environ["TL_PLATFORM"] = load_platform(compiling.platform).source
         for folder in filter(None, (profile, dump_ir, capture)):
             folder.mkdir(parents=True, exist_ok=True)
         if trace is not None:
-            writing.require_writable(trace)
-            if trace.suffix == ".py":
-                raise ArgumentError(f"cannot write a trace to {trace}: that is a program")
+            writing.require_destinations([trace], [script, *(arguments or ())])
         # The script may change the working folder.
         profile, trace, dump_ir, capture = (path and path.absolute() for path in (profile, trace, dump_ir, capture))
-        settings = options.compile_settings(platform, opt_level, disable_pass, checks)
-        how = options.run_options(l2, schedule, breaks, trap_nan, budget)
+        settings = compiling.settings(checks)
+        how = running.options(breaks)
         recorder = Recorder(settings, how, profile, dump_ir, capture)
         process = os.getpid()
         with supervised_by(recorder), recorder.progress:

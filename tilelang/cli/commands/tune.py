@@ -21,6 +21,7 @@ def _option(name: str, panel: str, metavar: str | None, help: str) -> Any:
     return typer.Option(name, rich_help_panel=panel, metavar=metavar, help=help, show_default=False)
 
 
+@options.grouped
 def tune(
     kernel: Annotated[
         str | None, typer.Argument(metavar="KERNEL", help="FILE.py, FILE.py:NAME or MODULE:NAME.")
@@ -53,9 +54,8 @@ def tune(
     inputs: options.Inputs = None,
     seed: options.Seed = 0,
     l2: options.L2State = options.L2.COLD,
-    platform: options.Platform = None,
-    opt_level: options.OptLevel = None,
-    disable_pass: options.DisablePasses = None,
+    *,
+    compiling: options.Compiling,
     checks: Annotated[options.Checks | None, typer.Option(hidden=True)] = None,
     json: options.Json = False,
 ) -> None:
@@ -65,7 +65,8 @@ def tune(
 
     with reporting(json) as report:
         if export:
-            writing.require_writable(export)
+            programs = (loading.split_spec(spec)[0] for spec in (kernel, ref) if spec)
+            writing.require_destinations([export], [store or default_path(), *programs, *options.files_in(inputs)])
         if kernel is None:
             if not (export or json):
                 raise ArgumentError("give a KERNEL to tune, or --export FILE.json for the results that are stored")
@@ -74,7 +75,7 @@ def tune(
             data = outcomes.exported(Store(store or default_path()).searches())
             text, status = f"exported {len(data['results'])} searches", Status.FINE
         else:
-            settings = options.compile_settings(platform, opt_level, disable_pass, checks)
+            settings = compiling.settings(checks)
             with supervised_by(Supervisor(settings, {"warm_l2": l2 is options.L2.WARM})):
                 target, defines = find_target(kernel), options.definitions(define)
                 shapes = [options.definitions(_TOP_LEVEL_COMMA.split(each)) for each in shape or ()] or [{}]
