@@ -1,5 +1,7 @@
 """Errors at the user's line, and notices of what a card would get wrong."""
 
+import linecache
+
 import pytest
 
 import tilelang
@@ -298,3 +300,46 @@ def test_an_option_that_a_copy_cannot_follow_is_never_dropped_in_silence(in_kern
         def mainline(A: T.Tensor((8, 8))):
             with T.Kernel(1):
                 T.copy(T.alloc_fragment((8, 8), "float32"), A, **{option: True})  # here
+
+
+@T.macro
+def lost_sum(X, i):
+    total = 0.0
+    for j in range(8):
+        total += X[i, j]  # here
+    X[i, 0] = total
+
+
+@T.macro
+def lost_in_a_branch(X, i):
+    value = X[i, 0]
+    if True:
+        value = 0  # here
+    X[i, 1] = value
+
+
+@T.macro
+def from_the_end(X, i):
+    X[i, 0] = X[i, -1]  # here
+
+
+@T.macro
+def hidden_on_purpose(X, i):
+    value, other = X[i, 0], X[i, 1]
+    for j in range(8):
+        value += j
+        other, _ = value, 0
+        X[i, j] = value + X[i, j - 1]
+    other = value
+    X[i, 0] = other
+
+
+@pytest.mark.parametrize("body", [lost_sum, lost_in_a_branch, from_the_end, hidden_on_purpose])
+def test_what_python_would_read_otherwise_has_a_notice(body):
+    @T.prim_func
+    def main(X: T.Tensor((4, 8))):
+        for i in T.Parallel(4):
+            body(X, i)
+
+    lines = [linecache.getline(each.location.file, each.location.line) for each in main.kernel.notices]
+    assert [line.endswith("# here\n") for line in lines] == [True] * (body is not hidden_on_purpose)

@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from compiler.errors import CompileError
 from compiler.ir import nodes
-from compiler.ir.build import Names
-from compiler.ir.nodes import Assign, Expr, Stmt, Var
+from compiler.ir.build import Names, constant
+from compiler.ir.nodes import Assign, Expr, Load, Stmt, Store, Var
+from compiler.ir.traverse import find, operands_of
 from isa_spec.dtypes import DType
 from isa_spec.listing import Location, Notice
+from isa_spec.machine import Memory
 from tilelang.language.errors import located
 
 if TYPE_CHECKING:
@@ -97,7 +99,9 @@ class Builder:
         return [nest for nest, _ in self.open_blocks]
 
     def emit(self, *statements: Stmt) -> None:
-        self.open_blocks[-1][1].extend(stmt if stmt.loc else replace(stmt, loc=self.loc) for stmt in statements)
+        for stmt in statements:
+            self.open_blocks[-1][1].append(stmt if stmt.loc else replace(stmt, loc=self.loc))
+            _note_negative_indices(stmt, stmt.loc or self.loc)
 
     def issue(self, instruction: Instruction) -> None:
         self.unused.pop(instruction, None)
@@ -143,6 +147,19 @@ def dialect() -> Dialect:
 def require_launch(what: str) -> None:
     if dialect() is Dialect.WHOLE_TENSOR:
         raise CompileError(f"{what} can be used only inside T.Kernel")
+
+
+def no_effect(message: str, loc: Location | None) -> None:
+    """Warn, in any dialect, of a statement that does not do what it seems to."""
+    current().notices.append(Notice("portability", message, loc))
+
+
+def _note_negative_indices(stmt: Stmt, loc: Location) -> None:
+    """A load outside GM may give 0 and a store be skipped, so nothing later would show the mistake."""
+    accesses: list[Load | Store] = [*find(operands_of(stmt), Load), *([stmt] if isinstance(stmt, Store) else [])]
+    for access in accesses:
+        if access.buffer.memory is Memory.GM and any((constant(index) or 0) < 0 for index in access.indices):
+            no_effect(f"this is outside {access.buffer.name}: a negative index does not count from the end", loc)
 
 
 def portability(message: str) -> None:

@@ -11,12 +11,13 @@ from compiler.errors import CompileError
 from compiler.ir import build
 from compiler.ir.nodes import Assign, If, Store, While
 from compiler.ir.traverse import is_pure
+from isa_spec.listing import Location
 from tilelang.language import loops
 from tilelang.language.bindings import freeze
-from tilelang.language.builder import Instruction, Nest, current, portability
+from tilelang.language.builder import Instruction, Nest, current, no_effect, portability
 from tilelang.language.constructs import Construct, Frame, Loop
 from tilelang.language.errors import CompileAssertionError, CompileNameError, CompileTypeError
-from tilelang.language.expressions import evaluate
+from tilelang.language.expressions import evaluate, names_in
 from tilelang.language.scalars import ScalarType, Variable, convert, describe, is_run_time, truth
 from tilelang.language.source import Source
 from tilelang.language.tensors import Element, is_region
@@ -54,6 +55,8 @@ class Evaluator:
         self.scope: ChainMap[str, Any] = ChainMap(dict(arguments), free_names)  # type: ignore[arg-type]
         self.ended: set[str] = set()
         """Names that were bound in blocks that are over."""
+        self.lost: dict[str, Location] = {}
+        """Names that an inner block assigned to and never read, and where."""
 
     def run(self) -> None:
         body = self.source.tree.body
@@ -66,6 +69,8 @@ class Evaluator:
         self.builder.scope, self.builder.targets = caller
 
     def _value(self, node: ast.expr) -> Any:
+        for name in sorted(self.lost.keys() & names_in(node)) if self.lost else ():
+            self._warn_of_loss(name, self.lost.pop(name))
         try:
             return evaluate(node, self.scope)
         except CompileNameError as error:
@@ -81,9 +86,26 @@ class Evaluator:
 
     def _block(self, body: Sequence[ast.stmt]) -> None:
         with self._inner_scope():
-            for node in body:
+            for position, node in enumerate(body, 1):
                 with self.builder.at(self.source.location(node)):
                     self._statement(node)
+                    if isinstance(node, ast.Assign | ast.AugAssign):
+                        self._note_lost_bindings(node, body[position:])
+
+    def _note_lost_bindings(self, node: ast.Assign | ast.AugAssign, rest: Sequence[ast.stmt]) -> None:
+        """One that hides an outer binding, and that the rest of its block ignores, was meant to change that one."""
+        own, *outer, _ = self.scope.maps
+        for name in _target_names(node.target if isinstance(node, ast.AugAssign) else node.targets[0]):
+            hides = name != "_" and name in own and any(name in names for names in outer)
+            if hides and not any(name in names_in(stmt) for stmt in rest):
+                if isinstance(node, ast.AugAssign) or name in names_in(node.value):
+                    self._warn_of_loss(name, self.builder.loc)
+                else:
+                    self.lost[name] = self.builder.loc
+
+    def _warn_of_loss(self, name: str, loc: Location) -> None:
+        problem = f"this value of {name} lasts only to the end of its block, and nothing reads it there"
+        no_effect(f"{problem}; to change the outer {name}, use `a if c else b`, a reduction or T.alloc_var", loc)
 
     def _statement(self, node: ast.stmt) -> None:
         match node:
@@ -179,6 +201,7 @@ class Evaluator:
         if not isinstance(target, ast.Name):
             raise CompileError("only names can be bound here")
         self.scope[target.id] = value
+        self.lost.pop(target.id, None)
 
     def _distribute(self, target: ast.expr, value: Any, assign: Callable[[ast.expr, Any], None]) -> None:
         """Give each part of a target its part of `value`."""

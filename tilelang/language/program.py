@@ -12,10 +12,9 @@ from compiler.errors import CompileError
 from compiler.ir.nodes import Assign, Block, Buffer, Kernel, Launch, Store, Var
 from compiler.ir.traverse import buffers_in, find, leaves, operands_of, statements, substitute, update_buffers
 from isa_spec.dtypes import DType
-from isa_spec.listing import Notice
 from isa_spec.machine import Memory
 from tilelang.language.bindings import happened
-from tilelang.language.builder import Builder, Nest, current
+from tilelang.language.builder import Builder, Nest, current, no_effect
 from tilelang.language.errors import CompileTypeError
 from tilelang.language.evaluator import Evaluator
 from tilelang.language.expressions import evaluate
@@ -80,14 +79,15 @@ def _read_kernel(source: Source, builder: Builder) -> Kernel:
     _check_outside_launches(tuple(body))
     _check_symbols(tuple(body), builder.variables)
 
-    dropped = [Notice("portability", _DROPPED, loc) for loc in builder.unused.values()]
+    for loc in builder.unused.values():
+        no_effect(_DROPPED, loc)
     kernel = Kernel(
         source.function.__name__,
         tuple(params),
         tuple(symbols),
         tuple(body),
         check_shapes=all(stmt.mainline or stmt.library for stmt in body if isinstance(stmt, Launch)),
-        notices=tuple(dict.fromkeys([*builder.notices, *dropped])),
+        notices=tuple(dict.fromkeys(builder.notices)),
         loc=builder.loc,
     )
     renamed = {symbol: new for symbol, new in symbols.items() if new != symbol}  # a parameter has the name
