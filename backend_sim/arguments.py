@@ -7,9 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from backend_sim.decode.executable import Executable
+from isa_spec.errors import ListingError
 from isa_spec.listing import Listing, Role, Scalar, Tensor, evaluate
 from isa_spec.numerics import float_bits, wrap
 
+LARGEST_TENSOR = 1 << 42
+"""In bytes: the most GM that a platform may have."""
 _STORAGE_ALIGNMENT = 512
 
 
@@ -51,8 +54,10 @@ class Arguments:
                 self.tensors[name] = Binding.of(name, tensors[name])
             elif executable.mode.values:
                 raise ValueError(f"no array is given for the tensor {name}")
+            elif (size := param.dtype.bytes_for(math.prod(self.shape(param)))) > LARGEST_TENSOR:
+                raise ListingError(f"{name} takes {size:,} bytes, over the limit of {LARGEST_TENSOR:,}", param.origin)
             else:
-                self.tensors[name] = Binding(param.dtype.bytes_for(math.prod(self.shape(param))))
+                self.tensors[name] = Binding(size)
         self.storage_sizes = self._find_storages()
         if executable.needed is not None:
             self._make_scratch(executable)

@@ -150,9 +150,14 @@ class Call:
     def _scalar(self, grid: Grid, site: Site) -> Finding | None:
         core = grid.current
         execution = core.about_to_run(site)
-        if site.only_warns:
-            self._add([Finding.of(FindingKind.PORTABILITY, execution.o.message, site.location)])
-            core.write(site, 1)
+        if site.only_warns or site in self._executable.register_calls:
+            if site.only_warns:
+                finding: Finding | None = Finding.of(FindingKind.PORTABILITY, execution.o.message, site.location)
+            else:
+                finding = self._executable.register_calls[site].check(execution.o)
+            if finding is not None:
+                self._add([finding])
+                core.write(site, 1)
             return None
         result = site.instruction.opcode.meaning(execution.o, *core.views(execution))
         core.write(site.result or OUTCOME, int(result or 0))

@@ -36,14 +36,19 @@ class Stop:
     @property
     def names(self) -> list[str]:
         """What `read` takes: this core's buffers, and the tensors."""
-        return [*(buffer.name for buffer in self._site.function.buffers), *self._grid.arguments.tensors]
+        return [*(buffer.name for buffer in self._buffers), *self._grid.arguments.tensors]
+
+    @property
+    def _buffers(self) -> list[Buffer]:
+        """A function of the 950 also declares those that it fills in another core."""
+        return [buffer for buffer in self._site.function.buffers if buffer.memory.core is self.core]
 
     def register(self, index: int) -> int:
         return self._core.read(Register(index))
 
     def read(self, name: str) -> np.ndarray:
         """A copy of a buffer or tensor, in its declared type and shape. Fractal layouts come back as rows."""
-        for buffer in self._site.function.buffers:
+        for buffer in self._buffers:
             if buffer.name == name:
                 return _contents(buffer, self._core.memories[buffer.memory])
         if name not in self._grid.arguments.tensors:

@@ -8,6 +8,7 @@ from backend_sim.engine.codes import SCALAR_PIPE
 from backend_sim.findings import Finding, FindingKind
 from backend_sim.grid import Execution, Grid, HostCore
 from isa_spec.footprint import Footprint, Use
+from isa_spec.instructions.simd import LONGEST_CALL
 from isa_spec.machine import CROSS_COUNTER_MAX, PIPES, Memory, Pipe
 from isa_spec.record import Effect
 
@@ -32,6 +33,8 @@ def _faults(grid: Grid, execution: Execution) -> Iterator[tuple[str, str]]:
             yield FindingKind.FIELD_LIMIT, f"{name} of {site.name} is {getattr(o, name)}, which is reserved"
     if site.effect is Effect.REQUIRE:
         yield o.fault.replace("_", "-"), o.message
+    if (routine := site.instruction.opcode.routine) and routine.length(o) > LONGEST_CALL:
+        yield FindingKind.FIELD_LIMIT, f"{site.name} would run over {LONGEST_CALL:,} instructions; split its loops"
     used = [footprint for footprint in execution.footprints if footprint.span > 0]
     for footprint in used:
         region, address = site.regions[footprint.operand], getattr(o, footprint.operand)

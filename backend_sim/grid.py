@@ -19,6 +19,7 @@ from backend_sim.engine.state import Core, Machine, Pool
 from backend_sim.native import zeros
 from backend_sim.native.intrinsics import wrap
 from backend_sim.trace import FunctionTrace, LaunchTrace, ThreadTrace
+from isa_spec.errors import ListingError
 from isa_spec.footprint import Footprint, Use
 from isa_spec.formula import ceil_div, round_up
 from isa_spec.listing import BLOCK_COUNT, SUB_BLOCK, Address, Launch, Location, Named, Register, evaluate
@@ -27,6 +28,7 @@ from isa_spec.machine import Memory
 from isa_spec.record import INITIAL_STATE, Kind, Operands
 from isa_spec.unit_flag import L0C_FRACTAL
 
+MOST_BLOCKS = (1 << 31) - 1
 _HOST_ALIGNMENT = 64
 _FIRST_TRACE_WORDS = 4096
 
@@ -55,6 +57,8 @@ class Plan:
     @classmethod
     def of(cls, launch: Launch, executable: Executable, arguments: Arguments) -> "Plan":
         platform, blocks = executable.numbering.platform, max(evaluate(launch.blocks, arguments.scalars), 0)
+        if blocks > MOST_BLOCKS:
+            raise ListingError(f"a launch of {blocks:,} blocks is over the limit of {MOST_BLOCKS:,}", launch.origin)
         names = (launch.cube, *[launch.vector] * launch.vector_cores)
         programs = tuple(executable.programs[name] for name in names if name is not None)
         is_spread = launch.cube is None and launch.vector_cores == 1

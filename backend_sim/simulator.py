@@ -15,9 +15,9 @@ from backend_sim.decode.sites import SYNC_ACTIONS, Numbering
 from backend_sim.decode.slicing import ControlSlice
 from backend_sim.estimate import Estimate, combined
 from backend_sim.findings import Finding, KernelFault
+from backend_sim.host_threads import Rehearsal, computing, thread_count
 from backend_sim.native import native_enabled
 from backend_sim.options import RunOptions
-from backend_sim.threads import Rehearsal, computing, thread_count
 from backend_sim.timing import Timing, TimingModel
 from backend_sim.trace import LaunchTrace
 from isa_spec.listing import Listing, Location

@@ -10,6 +10,8 @@ MASK_BITS = 128
 FRACTAL = 512
 """Bytes in a fractal of L1, L0A or L0B: 16 rows of one block."""
 FRACTAL_ROWS = 16
+ACCUMULATOR_ROW = FRACTAL_ROWS * 4
+"""Bytes in one row of a fractal of L0C."""
 EVENT_IDS = 8
 CROSS_IDS = 16
 CROSS_COUNTER_MAX = 15

@@ -7,14 +7,22 @@ from collections.abc import Container
 from functools import cache
 from typing import NamedTuple
 
+from isa_spec import simt
 from isa_spec.errors import ListingError, excerpt, unknown
-from isa_spec.instructions import OPCODES
+from isa_spec.instructions import OPCODES, simd
 from isa_spec.listing import CORE_REGISTERS, Address, Label, Named, Register, Value
+from isa_spec.machine import Dialect
 from isa_spec.numerics import to_float32, wrap
 from isa_spec.record import Form, Kind, Opcode, Operand
 from isa_spec.spelling import FLOAT_WORDS, ON_CHIP, REGISTER, kind_in, spell_mnemonic
 
 _INTEGER = re.compile(r"0x[0-9a-f_]+|0b[01_]+|[0-9][0-9_]*", re.IGNORECASE)
+_OWN_WORDS = {
+    Dialect.STREAM: (CORE_REGISTERS, ON_CHIP),
+    Dialect.SIMD: ((*simd.VECTORS, *simd.MASKS, *simd.INTEGERS, *simd.REALS), simd.ADDRESSES),
+    Dialect.SIMT: ((*simt.THREAD_NAMES, *simt.PARAMETERS), ON_CHIP),
+}
+"""What may stand for a value, and for the base of an address, without being declared."""
 EXPECTED = {
     Kind.RESULT: "a register",
     Kind.INT: "a register or an integer",
@@ -114,7 +122,7 @@ def read_instruction(written: Written, declared: Container[str]) -> tuple[Opcode
             values.append(operand.default)
             continue
         kind = kind_in(operand, opcode, form)
-        value = _read_value(given[operand.name], kind, declared)
+        value = _read_value(given[operand.name], kind, declared, opcode.dialects[0])
         if value is None:
             raise ListingError(f"{operand.name} of {opcode.mnemonic} must be {EXPECTED[kind]}")
         values.append(value)
@@ -151,10 +159,11 @@ def _match_operands(opcode: Opcode, written: Written) -> dict[str, Word | Indexe
     return given
 
 
-def _read_value(written: Word | Indexed, kind: Kind, declared: Container[str]) -> Value | None:
+def _read_value(written: Word | Indexed, kind: Kind, declared: Container[str], dialect: Dialect) -> Value | None:
     """The operand, or None if what is written is not of this kind."""
+    registers, bases = _OWN_WORDS[dialect]
     if isinstance(written, Indexed):
-        return _read_address(written, declared) if kind is Kind.ADDRESS else None
+        return _read_address(written, bases, declared) if kind is Kind.ADDRESS else None
     if kind is Kind.FLOAT and (written.is_number or written.text.lower() in FLOAT_WORDS):
         return _read_float(written)
     if written.is_number:
@@ -168,12 +177,12 @@ def _read_value(written: Word | Indexed, kind: Kind, declared: Container[str]) -
         case Kind.TEXT:
             return name if written.text.startswith('"') else None
         case Kind.ADDRESS:
-            return Address(_own_word(name, ON_CHIP, declared), None, 0)
+            return Address(_own_word(name, bases, declared), None, 0)
     if register := _read_register(written):
         return register
     if kind is Kind.RESULT or written.text.lower() in FLOAT_WORDS:
         return None
-    return Named(_own_word(name, CORE_REGISTERS, declared))
+    return Named(_own_word(name, registers, declared))
 
 
 def _read_register(word: Word) -> Register | None:
@@ -181,13 +190,13 @@ def _read_register(word: Word) -> Register | None:
     return Register(int(match[1])) if match and word.sign != "-" else None
 
 
-def _read_address(written: Indexed, declared: Container[str]) -> Address:
+def _read_address(written: Indexed, bases: Container[str], declared: Container[str]) -> Address:
     register = _read_register(written.terms[0])
     offsets = written.terms[register is not None :]
     if len(offsets) > 1 or any(not word.is_number or (register and not word.sign) for word in offsets):
         raise ListingError("an address takes a register, a number of bytes, or both: x[r1], x[32] or x[r1+32]")
     offset = wrap(read_integer(*offsets[0])) if offsets else 0
-    return Address(_own_word(written.base, ON_CHIP, declared), register, offset)
+    return Address(_own_word(written.base, bases, declared), register, offset)
 
 
 def _own_word(name: str, words: Container[str], declared: Container[str]) -> str:

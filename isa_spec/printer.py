@@ -55,7 +55,7 @@ def format_instruction(instruction: Instruction) -> str:
     for operand, value in zip(opcode.operands, instruction.operands, strict=True):
         if not operand.named:
             positional.append(format_value(value, kind_in(operand, opcode, form)))
-        elif value != operand.default:
+        elif value != operand.default or str(value) == "-0.0":
             named.append(f"{operand.name}={format_value(value, kind_in(operand, opcode, form))}")
     return f"{spell_mnemonic(opcode, form)} {', '.join(positional + named)}".rstrip()
 

@@ -9,12 +9,11 @@ from backend_sim.engine.codes import Role
 from backend_sim.engine.state import Checks, Core
 from backend_sim.engine.words import copy_words
 from backend_sim.native import I64
-from backend_sim.native.intrinsics import load, wrap
+from backend_sim.native.intrinsics import HASH_FACTOR, load, wrap
 
 _PROBLEM, _START, _STOP, _DIGEST, _NEW = range(5)
 _OLD = _NEW + Access.SIZE
 RIVAL_SIZE = _OLD + Access.SIZE
-_ODD = 0x2545F4914F6CDD1D
 
 
 def note_rival(checks: Checks, problem: int, new: int, old: int, start: int, stop: int) -> None:
@@ -66,7 +65,7 @@ def _digest(checks: Checks, words: I64, rival: int) -> int:
     while start < stop:
         while start < stop:
             size = 8 if stop - start >= 8 else 1
-            digest = wrap((digest ^ load(host + start, size)) * _ODD)
+            digest = wrap((digest ^ load(host + start, size)) * HASH_FACTOR)
             digest ^= digest >> 32 & 0xFFFFFFFF
             start += size
         start, stop = next_overlap(words, rival + _NEW, rival + _OLD, stop)

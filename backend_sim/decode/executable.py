@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import PurePath
 
+from backend_sim.checks.register_calls import RegisterCall
 from backend_sim.decode.program import Program, Recipe, decode
 from backend_sim.decode.sites import Numbering, Region, Site
 from backend_sim.decode.slicing import ControlSlice
@@ -31,6 +32,9 @@ class Executable:
         self.numbering, self.mode = numbering, mode
         bodies = numbering.bodies
         self.watched = [site for body in bodies.values() for site in watched_syncs(body)] if mode.checks else []
+        self.register_calls = {
+            site: call for site in numbering.sites if mode.checks and (call := RegisterCall.of(site))
+        }
         control = None if mode.values else ControlSlice(numbering, jumps_only=not mode.timing)
         self.needed = None if control is None else frozenset(control.sites)
         """The sites that an estimate runs."""
@@ -41,6 +45,7 @@ class Executable:
             checks=mode.checks,
             trap_nan=mode.trap_nan,
             watches={site: number for number, site in enumerate(self.watched, 1)},
+            register_calls=self.register_calls,
             breaks=set(_breaks(numbering, mode.breakpoints)) if mode.breakpoints else None,
             needed=self.needed,
             skims=not mode.values and not mode.timing,

@@ -6,13 +6,14 @@ from functools import reduce
 
 import numpy as np
 
+from backend_sim.checks.register_calls import RegisterCall
 from backend_sim.decode.emitter import Emitter
 from backend_sim.decode.flow import BasicBlock, basic_blocks, state_after, state_bounds, target_of
 from backend_sim.decode.packets import flow_of, packet_words, shape_words
 from backend_sim.decode.scalar_ops import native_meaning
 from backend_sim.decode.sites import SYNC_ACTIONS, Argument, Body, Region, Site
 from backend_sim.decode.slicing import is_data
-from backend_sim.decode.symbols import MOST, Bounds, Symbol, Term
+from backend_sim.decode.symbols import MOST, Bounds, Symbol, Term, apply
 from backend_sim.decode.tagging import tag_carriers
 from backend_sim.engine.codes import Flows, Op, Packet
 from backend_sim.kernels import native_kernel
@@ -21,6 +22,7 @@ from backend_sim.simt.entry import call_kernel
 from backend_sim.trace import Probe
 from isa_spec.footprint import Footprint, Use
 from isa_spec.formula import choose, maximum, minimum
+from isa_spec.instructions.simd import LONGEST_CALL
 from isa_spec.listing import BLOCK_INDEX, Address, Named, Register
 from isa_spec.machine import Memory
 from isa_spec.record import INITIAL_STATE, Effect, Kind, Operands
@@ -61,6 +63,7 @@ class Recipe:
     checks: bool
     trap_nan: bool
     watches: Mapping[Site, int]
+    register_calls: Mapping[Site, RegisterCall]
     breaks: Container[Site] | None
     """None if no debugger will step."""
     needed: Container[Site] | None
@@ -157,13 +160,17 @@ class _Decoder:
         footprints = opcode.footprints(o)
         spans = [footprint.span for footprint in footprints]
         self._guard_addresses(site, o, footprints, spans)
+        if opcode.routine:
+            out.guard(site.number, opcode.routine.length(o), 0, LONGEST_CALL)
         self._record(site, o)
         if site.effect is Effect.JUMP:
             return self._outcome(site, o)
+        if site in recipe.register_calls:
+            digest, address = recipe.register_calls[site].lookup(o)
+            out.emit(Op.LOAD, out.overwrite(OUTCOME), address, c=8)
+            self._tell_host_unless(site, apply(Op.EQUAL, out.read(OUTCOME), digest))
         if site.only_warns:
-            skip = out.emit(Op.BRANCH, a=self._outcome(site, o) | out.read(site))  # the host sets it once it has warned
-            out.emit(Op.HOST, site.number)
-            out.code[skip] = len(out.code)
+            self._tell_host_unless(site, self._outcome(site, o))
         elif site.effect is Effect.REQUIRE:
             out.guard(site.number, self._outcome(site, o), 1, 1)
         elif site.effect is Effect.STATE:
@@ -183,6 +190,12 @@ class _Decoder:
         elif site.may_use_unit_flag:
             self._work(site, o, footprints, 0)  # it computes nothing, but other work may wait for it
         return None
+
+    def _tell_host_unless(self, site: Site, is_fine: Term) -> None:
+        """The host sets the site's own slot once it has made its finding."""
+        skip = self.out.emit(Op.BRANCH, a=is_fine | self.out.read(site))
+        self.out.emit(Op.HOST, site.number)
+        self.out.code[skip] = len(self.out.code)
 
     def _operand(self, site: Site, argument: Argument) -> object:
         operand, kind, value = argument

@@ -53,7 +53,7 @@ class ControlSlice:
 
         def live_before(site: Site, live: int) -> int:
             if site.threads:
-                return self._through_threads(site, live, sharing)
+                return self._through_threads(site, body, live, sharing)
             written = site.written
             sets = 1 << site.result.index if site.result else 0
             reaches = sets | (_DATA_STATE if site.effect is Effect.STATE else 0)
@@ -75,13 +75,14 @@ class ControlSlice:
 
         propagate_backwards(basic_blocks(body), live_before)
 
-    def _through_threads(self, site: Site, live: int, sharing: dict[Region, int]) -> int:
+    def _through_threads(self, site: Site, body: Body, live: int, sharing: dict[Region, int]) -> int:
         """Threads always run, and compute only what steers them or is needed after them."""
         assert site.threads
         demanded = [each for each in site.written if live & sharing.get(each, 0) or each in self.tensors]
         part = self.threads[site] = site.threads.slice(self._jumps_only, demanded)
         self.sites.update([site] if demanded else [])
         self.writes |= part.writes
+        self._delivered.update(far for far in body.inbound for own in part.reads if far.overlaps(own))
         self.tensors.update(region for region in part.reads if region.memory is Memory.GM)
         in_ub = sum(_bit(region) for region in part.reads if region.memory is not Memory.GM)
         return live | in_ub | register_bits(site.arguments)

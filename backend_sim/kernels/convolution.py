@@ -8,11 +8,9 @@ from backend_sim.kernels.transfers import copy_runs
 from isa_spec.dtypes import DType
 from isa_spec.formula import ceil_div
 from isa_spec.instructions.fixpipe import ROUTES, SCALE_BITS, Route
-from isa_spec.machine import BLOCK, FRACTAL, FRACTAL_ROWS, Arch, Memory
+from isa_spec.machine import ACCUMULATOR_ROW, BLOCK, FRACTAL, FRACTAL_ROWS, Arch, Memory
 from isa_spec.numerics import Rounding, wrap
 from isa_spec.record import Operands
-
-_ACCUMULATOR_ROW = FRACTAL_ROWS * 4
 
 kernel("copy_gm_l1")(copy_runs)
 
@@ -53,13 +51,13 @@ def img2col(frame: Frame) -> None:
 @kernel("mmad_bias")
 def mmad_bias(frame: Frame) -> None:
     code, o = frame.code, frame.o
-    column_stride = ceil_div(o.m, FRACTAL_ROWS) * FRACTAL_ROWS * _ACCUMULATOR_ROW
+    column_stride = ceil_div(o.m, FRACTAL_ROWS) * FRACTAL_ROWS * ACCUMULATOR_ROW
 
     def start() -> None:
         with code.when(o.init.ne(0)), code.loop(ceil_div(o.n, FRACTAL_ROWS)) as column, code.loop(o.m) as row:
             size = (o.n - column * FRACTAL_ROWS).minimum(FRACTAL_ROWS) * 4
-            target = frame.address("c") + column * column_stride + row * _ACCUMULATOR_ROW
-            code.copy(target, frame.address("bias") + column * _ACCUMULATOR_ROW, size)
+            target = frame.address("c") + column * column_stride + row * ACCUMULATOR_ROW
+            code.copy(target, frame.address("bias") + column * ACCUMULATOR_ROW, size)
 
     frame.o = Operands(**{**vars(o), "init": code.constant(0)})
     multiply(frame, start)
@@ -74,7 +72,7 @@ def _fixpipe(frame: Frame, route: Route) -> None:
     with code.loop(o.m) as row:
 
         def write(column: Value, lanes: int) -> None:
-            source = column // FRACTAL_ROWS * column_stride + row * _ACCUMULATOR_ROW + column % FRACTAL_ROWS * 4
+            source = column // FRACTAL_ROWS * column_stride + row * ACCUMULATOR_ROW + column % FRACTAL_ROWS * 4
             values = decode(load_bits(code, frame.address("src") + source, o.dtype, lanes), o.dtype)
             if route.is_scaled:
                 bits = code.load(frame.address("scales") + column * 4, INT32, lanes) & wrap(SCALE_BITS, DType.I32)

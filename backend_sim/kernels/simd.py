@@ -13,11 +13,12 @@ from backend_sim.kernels.lanewise import COMPARISONS, FUNCTIONS
 from isa_spec.dtypes import DType
 from isa_spec.instructions import simd
 from isa_spec.instructions.vector_cross_lane import REDUCTIONS
+from isa_spec.instructions.vector_rearrange import BLOCKS
 from isa_spec.machine import BLOCK, REPEAT
 from isa_spec.numerics import float_bits
 from isa_spec.printer import format_instruction
 from isa_spec.record import Opcode
-from isa_spec.simd.routine import BLOCKS, Loop, Node, Routine, Step
+from isa_spec.simd.routine import Loop, Node, Routine, Step
 
 _CHUNK = 16
 _MASK_LOGIC: dict[str, Callable[..., Value]] = {

@@ -48,7 +48,7 @@ The subset
 
 Intrinsics (in `backend_sim.native.intrinsics`)
     wrap(x), wrapping_mul(a, b), logical_shift_right(x, n), popcount(x), ctz(x), clz(x)
-    round_f32(x), f32_bits(x), f32_from_bits(i), f64_bits(x), f64_from_bits(i)
+    f32_bits(x), f32_from_bits(i)
     sqrt(x), floor(x), ceil(x), divide(a, b): IEEE floats in and out, never an exception
     address_of(array), load(address, size), load_signed(address, size), store(address, size, value)
     memset(address, byte, count), memcpy(to, source, count): addresses are not checked; ranges may overlap

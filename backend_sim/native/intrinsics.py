@@ -12,9 +12,11 @@ from backend_sim.native.arrays import address_of as address_of
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _ALL_ONES = 2**64 - 1
+HASH_FACTOR = 0x2545F4914F6CDD1D
+"""An odd number with well-mixed bits."""
 
 
-def _llvm(*instructions: str) -> Callable[[_Function], _Function]:
+def llvm(*instructions: str) -> Callable[[_Function], _Function]:
     """Give a function an LLVM body. Its parameters are `%name`, and its result is `%result`."""
 
     def attach(function: _Function) -> _Function:
@@ -24,11 +26,7 @@ def _llvm(*instructions: str) -> Callable[[_Function], _Function]:
     return attach
 
 
-llvm = _llvm
-"""For intrinsics that live beside their one user."""
-
-
-@_llvm("%result = add i64 %x, 0")
+@llvm("%result = add i64 %x, 0")
 def wrap(x: int) -> int:
     """The low 64 bits, as a signed number."""
     return ((x + 2**63) & _ALL_ONES) - 2**63
@@ -38,7 +36,7 @@ def wrapping_mul(a: int, b: int) -> int:
     return wrap(a * b)
 
 
-@_llvm("%result = lshr i64 %x, %count")
+@llvm("%result = lshr i64 %x, %count")
 def _shift_in_zeros(x: int, count: int) -> int:
     return wrap((x & _ALL_ONES) >> count)
 
@@ -50,74 +48,53 @@ def logical_shift_right(x: int, count: int) -> int:
     return _shift_in_zeros(x, count) if count < 64 else 0
 
 
-@_llvm("%result = call i64 @llvm.ctpop.i64(i64 %x)")
+@llvm("%result = call i64 @llvm.ctpop.i64(i64 %x)")
 def popcount(x: int) -> int:
     """How many of the 64 bits are set."""
     return (x & _ALL_ONES).bit_count()
 
 
-@_llvm("%result = call i64 @llvm.cttz.i64(i64 %x, i1 false)")
+@llvm("%result = call i64 @llvm.cttz.i64(i64 %x, i1 false)")
 def ctz(x: int) -> int:
     """Trailing zero bits: 64 for zero."""
     return (x & -x).bit_length() - 1 if x & _ALL_ONES else 64
 
 
-@_llvm("%result = call i64 @llvm.ctlz.i64(i64 %x, i1 false)")
+@llvm("%result = call i64 @llvm.ctlz.i64(i64 %x, i1 false)")
 def clz(x: int) -> int:
     """Leading zero bits of the 64."""
     return 64 - (x & _ALL_ONES).bit_length()
 
 
-@_llvm("%single = fptrunc double %x to float", "%result = fpext float %single to double")
-def round_f32(x: float) -> float:
-    """The nearest float32, ties to even; infinite on overflow."""
-    return ctypes.c_float(x).value
-
-
-@_llvm(
-    "%single = fptrunc double %x to float", "%bits = bitcast float %single to i32", "%result = zext i32 %bits to i64"
-)
+@llvm("%single = fptrunc double %x to float", "%bits = bitcast float %single to i32", "%result = zext i32 %bits to i64")
 def f32_bits(x: float) -> int:
     """The bits of the nearest float32, unsigned."""
     return struct.unpack("I", ctypes.c_float(x))[0]
 
 
-@_llvm(
-    "%low = trunc i64 %bits to i32", "%single = bitcast i32 %low to float", "%result = fpext float %single to double"
-)
+@llvm("%low = trunc i64 %bits to i32", "%single = bitcast i32 %low to float", "%result = fpext float %single to double")
 def f32_from_bits(bits: int) -> float:
     """The float32 in the low 32 bits."""
     return struct.unpack("f", ctypes.c_uint32(bits))[0]
 
 
-@_llvm("%result = bitcast double %x to i64")
-def f64_bits(x: float) -> int:
-    """The bits of a float, as a signed number."""
-    return struct.unpack("q", ctypes.c_double(x))[0]
-
-
-@_llvm("%result = bitcast i64 %bits to double")
-def f64_from_bits(bits: int) -> float:
-    return struct.unpack("d", ctypes.c_int64(bits))[0]
-
-
-@_llvm("%result = call double @llvm.sqrt.f64(double %x)")
+@llvm("%result = call double @llvm.sqrt.f64(double %x)")
 def sqrt(x: float) -> float:
     """NaN below zero."""
     return math.sqrt(x) if x >= 0 else math.nan
 
 
-@_llvm("%result = call double @llvm.floor.f64(double %x)")
+@llvm("%result = call double @llvm.floor.f64(double %x)")
 def floor(x: float) -> float:
     return math.copysign(math.floor(x), x) if math.isfinite(x) else x
 
 
-@_llvm("%result = call double @llvm.ceil.f64(double %x)")
+@llvm("%result = call double @llvm.ceil.f64(double %x)")
 def ceil(x: float) -> float:
     return math.copysign(math.ceil(x), x) if math.isfinite(x) else x
 
 
-@_llvm("%result = fdiv double %a, %b")
+@llvm("%result = fdiv double %a, %b")
 def divide(a: float, b: float) -> float:
     """`a / b`, giving an infinity or NaN where Python raises."""
     return float(a) / b if b else a * math.copysign(math.inf, b)
@@ -128,12 +105,12 @@ _POINTER = "%pointer = inttoptr i64 %address to ptr"
 
 def _llvm_load(bits: int) -> Callable[[_Function], _Function]:
     widen = f"zext i{bits} %raw to i64" if bits < 64 else "add i64 %raw, 0"
-    return _llvm(_POINTER, f"%raw = load i{bits}, ptr %pointer, align 1", f"%result = {widen}")
+    return llvm(_POINTER, f"%raw = load i{bits}, ptr %pointer, align 1", f"%result = {widen}")
 
 
 def _llvm_store(bits: int) -> Callable[[_Function], _Function]:
     narrow = f"trunc i64 %value to i{bits}" if bits < 64 else "add i64 %value, 0"
-    return _llvm(_POINTER, f"%raw = {narrow}", f"store i{bits} %raw, ptr %pointer, align 1")
+    return llvm(_POINTER, f"%raw = {narrow}", f"store i{bits} %raw, ptr %pointer, align 1")
 
 
 @_llvm_load(8)
@@ -211,7 +188,7 @@ def store(address: int, size: int, value: int) -> None:
             raise ValueError("a store takes 1, 2, 4 or 8 bytes")
 
 
-@_llvm(
+@llvm(
     _POINTER,
     "%low = trunc i64 %byte to i8",
     "call void @llvm.memset.p0.i64(ptr %pointer, i8 %low, i64 %count, i1 false)",
@@ -226,7 +203,7 @@ def memset(address: int, byte: int, count: int) -> None:
     _memset(address, byte, count)
 
 
-@_llvm(
+@llvm(
     _POINTER,
     "%from = inttoptr i64 %source to ptr",
     "call void @llvm.memmove.p0.p0.i64(ptr %pointer, ptr %from, i64 %count, i1 false)",
@@ -245,7 +222,7 @@ def memcpy(to: int, source: int, count: int) -> None:
 _function_at = functools.lru_cache(maxsize=4096)(ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p))
 
 
-@_llvm(_POINTER, "%callee = inttoptr i64 %function to ptr", "%result = call i64 %callee(ptr %pointer)")
+@llvm(_POINTER, "%callee = inttoptr i64 %function to ptr", "%result = call i64 %callee(ptr %pointer)")
 def _call(function: int, address: int) -> int:
     return _function_at(function)(address)
 
@@ -262,7 +239,7 @@ def call_pointer(function: int, array: I64, offset: int) -> int:
 _real_function_at = functools.lru_cache(maxsize=64)(ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double))
 
 
-@_llvm("%callee = inttoptr i64 %function to ptr", "%result = call double %callee(double %x)")
+@llvm("%callee = inttoptr i64 %function to ptr", "%result = call double %callee(double %x)")
 def call_real(function: int, x: float) -> float:
     """Call the C function `double function(double)`."""
     return _real_function_at(function)(x)

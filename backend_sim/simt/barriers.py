@@ -1,7 +1,7 @@
 """Where the warps of a block, or all those of a launch, wait for each other."""
 
-from backend_sim.native.intrinsics import popcount
-from backend_sim.simt import events, undefined
+from backend_sim.native.intrinsics import popcount, wrap
+from backend_sim.simt import events, order, undefined
 from backend_sim.simt.events import Event, Field
 from backend_sim.simt.exchange import broadcast
 from backend_sim.simt.rows import nonzero_lanes
@@ -33,22 +33,22 @@ def arrive(frame: Frame, warp: Warp, op: Op) -> int:
 
 
 def _all_arrived(frame: Frame, last: Warp, op: Op) -> int:
-    launch, count, acquired = frame.launch, 0, 0
-    frame.arrivals[op.how] = 0
+    launch, count, members = frame.launch, 0, 0
+    is_whole_block, frame.arrivals[op.how] = frame.arrivals[op.how] == len(frame.warps), 0
     for number in range(len(frame.warps)):
         warp = frame.warps[number]
         if _waits_at(frame, warp, op):
             if warp.pc != last.pc and op.target == 0:
                 frame.value = number
                 return Stop.OTHER_BARRIER
-            acquired = max(acquired, warp.acquired)
+            members |= wrap(1 << number)
             if op.gives_result:
                 count += popcount(nonzero_lanes(row_address(frame, warp, op.a)) & warp.mask)
-    frame.barrier_time = tick(launch)
+    if launch.checking:
+        order.meet(frame, members, is_whole_block)
     for number in range(len(frame.warps)):
         warp = frame.warps[number]
         if _waits_at(frame, warp, op):
-            warp.acquired = acquired
             warp.state = State.RUNS if op.kind == Kind.BARRIER else warp.state
             if op.gives_result:
                 broadcast(row_address(frame, warp, op.result), warp.mask, count)

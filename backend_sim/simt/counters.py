@@ -45,7 +45,6 @@ class FunctionReport:
     registers: int
     register_budget: int
     stack_bytes: int
-    shared_bytes: int
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,7 @@ class ThreadCounters:
                     lines[line.location]["divisions"] += rows[line.number][0]
             call, needs = function.call, function.resources
             sizes = call.threads, call.bounds, needs.registers, register_budget(call.bounds), needs.stack_bytes
-            reports.append(FunctionReport(call.function.name, function.location, *sizes, call.shared))
+            reports.append(FunctionReport(call.function.name, function.location, *sizes))
         plain = {location: dict(counts) for location, counts in lines.items()}
         return cls(tuple(reports), plain, len(trace.streams), cycles, launch_cycles)
 

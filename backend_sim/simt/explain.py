@@ -13,6 +13,15 @@ from isa_spec.simt import WARP
 from isa_spec.spelling import spell_mnemonic
 
 _VERBS = {Use.READS: "reads", Use.ATOMIC_READS: "reads", Use.UPDATES: "atomically updates", Use.WRITES: "writes"}
+_MEND_STALE = (
+    "The reader's data cache took the line before that, and may still hold it: read it with T.ldcg, or "
+    'after an atomic with memory_order="acquire"'
+)
+_MEND_BLOCKS = (
+    "Nothing orders the two: blocks run in any order, so give each its own elements, use atomics, or "
+    "release the data to an atomic that the reader acquires"
+)
+_MEND_IN_BLOCK = "Nothing orders the two: put T.sync_threads() between them, or use atomics"
 
 
 def _name(line: Line) -> str:
@@ -53,23 +62,9 @@ def hazards(launch: Launch, numbering: Numbering, vector_cores: int) -> Iterator
         what = _element(numbering, numbering.regions[entry[Report.REGION]], entry[Report.OFFSET])
         clash = f"{mine} {what} at {line.location}, and {theirs} it at {other.location}"
         if entry[Report.IS_STALE]:
-            kind, mend = (
-                FindingKind.STALE_CACHE,
-                (
-                    "The reader's data cache took the line before that, and may still hold it: read it with T.ldcg, or "
-                    'after an atomic with memory_order="acquire"'
-                ),
-            )
-        elif stream_of(who) != stream_of(other_who):
-            kind, mend = (
-                FindingKind.RACE,
-                (
-                    "Nothing orders the two: blocks run in any order, so give each its own elements, use atomics, or "
-                    "release the data to an atomic that the reader acquires"
-                ),
-            )
+            kind, mend = FindingKind.STALE_CACHE, _MEND_STALE
         else:
-            kind, mend = FindingKind.RACE, "Nothing orders the two: put T.sync_threads() between them, or use atomics"
+            kind, mend = FindingKind.RACE, _MEND_IN_BLOCK if stream_of(who) == stream_of(other_who) else _MEND_BLOCKS
         yield Finding.of(kind, f"{clash}. {mend}", line.location, other.location)
 
 

@@ -46,6 +46,11 @@ class Line:
         return self.use is Use.UPDATE or "volatile" in self.instruction.form
 
     @property
+    def releases(self) -> bool:
+        """Whether it is a fence, or a barrier that may be for only some warps."""
+        return self.mnemonic == "tfence" or simt.field(self.instruction, "threads") > 0
+
+    @property
     def location(self) -> Location | None:
         return self.instruction.location or self.instruction.origin
 

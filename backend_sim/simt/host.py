@@ -16,9 +16,10 @@ from backend_sim.findings import Finding
 from backend_sim.grid import Grid, HostCore, Plan, aligned_bytes, pool
 from backend_sim.native import grown, native_enabled, zeros
 from backend_sim.native.intrinsics import address_of
-from backend_sim.simt import events, explain, lanes, races, warps
+from backend_sim.simt import events, explain, lanes, order, races, warps
 from backend_sim.simt.decode import Decoded
 from backend_sim.simt.function import Line
+from backend_sim.simt.news import News
 from backend_sim.simt.state import Frame, Launch, Place, Stop, Warp, row_of
 from backend_sim.trace import ThreadTrace
 from isa_spec import simt
@@ -39,7 +40,8 @@ class Threads:
         self._lines = [line for site in self._sites if site.threads for line in site.threads.lines]
         count, streams = len(self._numbering.thread_lines) + 1, grid.plan.blocks * grid.plan.vector_cores
         most_warps = max(site.threads.call.warps for site in self._sites if site.threads)
-        has_fences = grid.machine.checking and any(line.mnemonic == "tfence" for line in self._lines)
+        releases = grid.machine.checking and any(line.releases for line in self._lines)
+        sources = order.source_count(streams, most_warps) if releases else 0
         ub_bytes = grid.plan.programs[-1].body.extents.get(Memory.UB, 0)
         self._launch = Launch(
             checking=grid.machine.checking,
@@ -52,8 +54,12 @@ class Threads:
             calls=pool(2 * len(grid.plan.window) * grid.plan.vector_cores if mode.timing else 0),
             executions=zeros(count),
             active_lanes=zeros(count),
-            released=zeros(2 * streams * (most_warps + 1) if has_fences else 0),
+            released=zeros(sources),
             warps_per_stream=most_warps,
+            news=News(sources),
+            news_by_stream=zeros(streams if releases else 0),
+            ended_calls=zeros(len(grid.cores) * order.KEPT_CALLS * order.CALL_WORDS),
+            ended_counts=zeros(len(grid.cores)),
             reports=pool(_MOST_REPORTS * races.Report.SIZE),
             last_report=zeros(count),
             seen=zeros(max(events.SEEN_WORDS, ub_bytes >> events.BANK_WORD_SHIFT) + 1),
@@ -109,6 +115,7 @@ class Threads:
             arrivals=zeros(simt.BARRIERS),
             stack=zeros(stack, np.uint8),
             stack_tags=zeros(stack * checking, np.uint8),
+            follows=zeros(len(grid.cores) * order.CALL_WORDS),
             arguments=zeros(WARP),
             packet=zeros(Packet.OPERANDS),
             cached_lines=zeros(races.CACHED_LINES * checking),
@@ -238,13 +245,13 @@ def _trace(launch: Launch, plan: Plan, calls: list[Site], platform: Platform) ->
     streams, headers = np.asarray(launch.calls.words)[: launch.calls.used].reshape(-1, 2).T
     block, sub_block = np.divmod(streams, plan.vector_cores)
     streams = (block - plan.window.start) // plan.window.step * plan.vector_cores + sub_block
-    order = np.argsort(streams, kind="stable")
+    by_stream = np.argsort(streams, kind="stable")
     others = (site for program in plan.programs for site in program.body.sites if not site.threads)
     return ThreadTrace(
         functions={site.index: site.threads for site in calls if site.threads},
         events=np.asarray(launch.trace.words),
-        streams=streams[order],
-        headers=headers[order],
+        streams=streams[by_stream],
+        headers=headers[by_stream],
         executions=np.asarray(launch.executions),
         active_lanes=np.asarray(launch.active_lanes),
         arithmetic_latency=platform.value("cost.simt_alu.latency"),

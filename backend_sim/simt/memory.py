@@ -1,7 +1,7 @@
 """A warp's loads, stores and atomics."""
 
 from backend_sim.native.intrinsics import address_of, ctz, load, load_signed, popcount, store
-from backend_sim.simt import events, races, undefined
+from backend_sim.simt import events, order, races, undefined
 from backend_sim.simt.events import LINE_SHIFT, Event, Field
 from backend_sim.simt.exchange import broadcast
 from backend_sim.simt.numbers import combine, rounded, to_memory, to_row
@@ -19,7 +19,6 @@ from backend_sim.simt.state import (
     Warp,
     row_address,
     row_of,
-    tick,
 )
 from isa_spec.simt import WARP
 
@@ -92,8 +91,8 @@ def _check(frame: Frame, warp: Warp, op: Op, place: Place, mask: int, is_dense: 
         undefined.through_load(frame, warp, op, place, mask, low, high)
     if op.kind != Kind.LOAD:
         undefined.through_store(frame, warp, op, place, mask, low, high, held)
-    if op.is_atomic and op.gives_result:
-        warp.acquired = tick(frame.launch)
+    if op.is_atomic:
+        order.atomic(frame, warp, op, place, mask)
 
 
 def _move(frame: Frame, warp: Warp, op: Op, base: int, mask: int) -> None:

@@ -1,23 +1,24 @@
 """Races between threads, and loads that the data cache could answer with old bytes.
 
-Each granule of a storage that can change remembers its last plain store, and two other accesses. An access is
-ordered before a later one by its thread's own order, by a barrier, or by a fence of its thread that the later
-warp followed with an atomic read. That last rule does not ask which element carried the news, so it can miss a
-race among locks, and it reports none that is not there.
+Each granule of a storage that can change remembers its last plain store, two other accesses, and which warps made
+the same store. `order` says whether one access is before another.
 """
 
 from backend_sim.checks import races
 from backend_sim.checks.combs import Comb
 from backend_sim.checks.rivals import report_rivals
 from backend_sim.engine.codes import Role
-from backend_sim.native.intrinsics import ctz, load, store
+from backend_sim.native.intrinsics import ctz, load, store, wrap
+from backend_sim.simt import order
 from backend_sim.simt.events import LINE_SHIFT
-from backend_sim.simt.state import Frame, Hint, Kind, Op, Place, Warp, row_address, tick
+from backend_sim.simt.state import Frame, Hint, Kind, Op, Place, Warp, row_address
 from isa_spec.simt import WARP
 
 ENTRY = 16
 """Bytes that remember one access: when and at which line, and then by whom and how."""
-PLANES = 3
+PLANES = 4
+_TWINS = 3
+"""The planes before this one hold accesses."""
 CACHED_LINES = 2048
 _LINE_BITS, _THREAD_SHIFT, _STREAM_SHIFT = 20, 3, 16
 _LINE_MASK = (1 << _LINE_BITS) - 1
@@ -45,33 +46,8 @@ def stream_of(who: int) -> int:
     return who >> _STREAM_SHIFT
 
 
-def _release_slot(frame: Frame, stream: int, warp: int) -> int:
-    return 2 * (stream * (frame.launch.warps_per_stream + 1) + warp)
-
-
-def release(frame: Frame, warp: Warp, spans_device: bool) -> None:
-    """A fence also covers what its thread knows from the block's last barrier."""
-    launch = frame.launch
-    own, block = (
-        _release_slot(frame, frame.stream, warp.number),
-        _release_slot(frame, frame.stream, launch.warps_per_stream),
-    )
-    launch.released[own] = tick(launch)
-    if spans_device:
-        launch.released[own + 1], launch.released[block + 1] = launch.clock, frame.barrier_time
-
-
 def _is_ordered(frame: Frame, warp: Warp, who: int, other: int, time: int) -> bool:
-    launch, stream, its_warp = frame.launch, stream_of(other), thread_of(other) // WARP
-    is_near = stream == frame.stream
-    if is_near and (time < frame.barrier_time or thread_of(other) == thread_of(who)):
-        return True
-    if time < launch.grid_time or (is_near and its_warp == warp.number and time < warp.synced):
-        return True
-    if time >= warp.acquired or len(launch.released) == 0:
-        return False
-    own, block = _release_slot(frame, stream, its_warp), _release_slot(frame, stream, launch.warps_per_stream)
-    return time < launch.released[own + int(not is_near)] or time < launch.released[block + 1]
+    return order.is_ordered(frame, warp, thread_of(who), stream_of(other), thread_of(other), time)
 
 
 def _conflicts(use: int, other: int) -> bool:
@@ -156,7 +132,7 @@ def _check_granule(
     frame: Frame, warp: Warp, op: Op, place: Place, offset: int, entry: int, who: int, cached: int, repeats: bool
 ) -> None:
     use, keeps_first = use_of(who), False
-    for plane in range(PLANES if place.is_read else 1):
+    for plane in range(_TWINS if place.is_read else 1):
         old = entry + plane * place.history_bytes
         time, other = load(old, 8) >> _LINE_BITS, load(old + 8, 8)
         if time == 0 or (place.tensor < 0 and time < frame.started):
@@ -170,14 +146,47 @@ def _check_granule(
                 _report(frame, op, place, offset, who, old, True)
         elif plane == 0 and repeats:
             who |= _TWIN
-        elif who & _TWIN == 0 and (other & _TWIN == 0 or use == Use.WRITES):
-            _report(frame, op, place, offset, who, old, False)
+            if place.is_read:
+                _add_twin(frame, warp, entry + _TWINS * place.history_bytes, other, time)
+        elif who & _TWIN == 0:
+            is_excused = other & _TWIN != 0 and use != Use.WRITES
+            if not (is_excused and _follows_a_twin(frame, warp, entry + _TWINS * place.history_bytes, who, other)):
+                _report(frame, op, place, offset, who, old, False)
     if use != Use.WRITES:
         entry += place.history_bytes
         if keeps_first:
             _keep_farther(frame, warp, place, entry, who)
     store(entry, 8, frame.launch.clock << _LINE_BITS | op.line)
     store(entry + 8, 8, who)
+
+
+def _add_twin(frame: Frame, warp: Warp, twins: int, other: int, time: int) -> None:
+    """An entry has a bit for each warp of the latest stream to make the store, and then when the first of them did.
+
+    The lowest bit of that time says whether other streams made it too.
+    """
+    warps, since = load(twins, 8), load(twins + 8, 8)
+    if stream_of(other) != frame.stream:
+        warps, since = 0, frame.launch.clock << 1 | 1
+    elif other & _TWIN == 0:
+        warps, since = wrap(1 << thread_of(other) // WARP), time << 1
+    store(twins, 8, warps | wrap(1 << warp.number))
+    store(twins + 8, 8, since)
+
+
+def _follows_a_twin(frame: Frame, warp: Warp, twins: int, who: int, other: int) -> bool:
+    """A read gets the same bytes whichever of several identical stores it follows, such as that of its own warp."""
+    launch, warps, since, stream = frame.launch, load(twins, 8), load(twins + 8, 8), stream_of(other)
+    if since & 1 != 0 and (launch.takes_turns or frame.vector_cores > 1 or len(launch.released) > 0):
+        return True  # it may follow one of those that are forgotten
+    if stream == frame.stream and warps >> warp.number & 1 != 0:
+        return True
+    for number in range(launch.warps_per_stream):
+        if warps >> number & 1 != 0 and order.is_ordered(
+            frame, warp, thread_of(who), stream, number * WARP, since >> 1
+        ):
+            return True
+    return False
 
 
 def _keep_farther(frame: Frame, warp: Warp, place: Place, entry: int, who: int) -> None:
@@ -202,7 +211,7 @@ def publish(frame: Frame) -> bool:
 
 
 def _was_used(frame: Frame, place: Place, granule: int, use: int) -> bool:
-    for plane in range(PLANES if place.is_read else 1):
+    for plane in range(_TWINS if place.is_read else 1):
         entry = place.history + ENTRY * granule + plane * place.history_bytes
         who = load(entry + 8, 8)
         if load(entry, 8) >> _LINE_BITS >= frame.started and stream_of(who) == frame.stream and use_of(who) == use:

@@ -2,6 +2,7 @@
 
 from backend_sim.engine.state import Core, Machine, Pool
 from backend_sim.native import I64, U8, Record
+from backend_sim.simt.news import News
 from isa_spec.simt import WARP
 
 ROW = 8 * WARP
@@ -128,7 +129,7 @@ class Place(Record):
     history: int
     """The host address of the record of accesses to its storage; 0 if they cannot race."""
     history_bytes: int
-    """The size of each of that record's three planes."""
+    """The size of each of that record's planes."""
     history_offset: int
     granule_shift: int
     is_read: bool
@@ -162,7 +163,12 @@ class Warp(Record):
     link: int
     """The word of the trace that is to say where its next events are."""
     synced: int
+    """Of its last barrier or exchange among lanes."""
+    met: int
+    """When it last left a barrier."""
     acquired: int
+    """When it last could have heard of a fence."""
+    news: int
     digest: int
     digest_version: int
     digest_age: int
@@ -194,8 +200,14 @@ class Launch(Record):
     grid_generation: int
     grid_time: int
     released: I64
-    """For each warp of each stream, and then the stream as a whole: its last fence in each of the two scopes."""
+    """For each of `order`'s sources: the time up to which fences have released it. Empty if there can be none."""
     warps_per_stream: int
+    news: News
+    news_by_stream: I64
+    """What the warps of a stream's last call knew."""
+    ended_calls: I64
+    """A ring for each core."""
+    ended_counts: I64
     reports: Pool
     last_report: I64
     seen: I64
@@ -250,6 +262,11 @@ class Frame(Record):
     grid_generation: int
     started: int
     barrier_time: int
+    """Of the last barrier for all its warps."""
+    follows: I64
+    """The last call of each core that is before this one."""
+    followed: int
+    """How many words of those are in use."""
     invalidated: int
     cached_lines: I64
     cached_at: I64

@@ -9,8 +9,8 @@ from backend_sim.engine.chance import roll
 from backend_sim.engine.codes import POISON, Packet
 from backend_sim.engine.words import clear_words, fill_bytes
 from backend_sim.native import native
-from backend_sim.native.intrinsics import call_pointer, ctz, load, memset, popcount, wrap
-from backend_sim.simt import barriers, events, exchange, memory, races, undefined
+from backend_sim.native.intrinsics import HASH_FACTOR, call_pointer, ctz, load, memset, popcount, wrap
+from backend_sim.simt import barriers, events, exchange, memory, order, races, undefined
 from backend_sim.simt.events import Event
 from backend_sim.simt.lanes import MASK, RESULT
 from backend_sim.simt.rows import fill_row, nonzero_lanes
@@ -36,7 +36,6 @@ _FUEL = 1_000_000
 _TRIPS_PER_TURN = 256
 _SURVEYED_WARPS = 3
 _LONGEST_REST = 64
-_ODD = 0x2545F4914F6CDD1D
 
 
 @native
@@ -83,13 +82,13 @@ def _start(frame: Frame, operands: int) -> None:
         fill_bytes(frame.stack_tags, 0, len(frame.stack_tags), undefined.UNNAMED)
         undefined.claim_buffers(frame)
         memory.forget_extents(frame)
+        order.begin_call(frame)
 
 
 def _start_warp(frame: Frame, warp: Warp) -> None:
     routine = frame.routine
     warp.pc = warp.parked = warp.executed = warp.rest = warp.issue = warp.delay = warp.pending = 0
     warp.mask, warp.rejoin, warp.state = warp.lanes, NEVER, State.RUNS
-    warp.synced = warp.acquired = 0
     if routine.surveys_few and not _is_surveyed(frame, warp.number):
         warp.state = State.ENDED
     if routine.poisons:
@@ -121,6 +120,8 @@ def _report_work(frame: Frame) -> None:
 
 def _finish(frame: Frame) -> None:
     frame.running = False
+    if frame.launch.checking:
+        order.end_call(frame)
     frame.launch.version += 1
     frame.core.executed += frame.reported
     frame.machine.fuel -= frame.reported
@@ -289,10 +290,10 @@ def _pass_turn(frame: Frame, warp: Warp) -> int:
     elif warp.stuck_version != version:
         digest, first = warp.pc << WARP | warp.mask, row_address(frame, warp, routine.shared_rows)
         for word in range(first, first + ROW * routine.own_rows, 8):
-            digest = wrap((digest ^ load(word, 8)) * _ODD)
+            digest = wrap((digest ^ load(word, 8)) * HASH_FACTOR)
             digest ^= digest >> 32 & ALL_LANES
         for byte in range(warp.number * WARP * routine.stack_bytes, (warp.number + 1) * WARP * routine.stack_bytes):
-            digest = wrap((digest ^ frame.stack[byte]) * _ODD)
+            digest = wrap((digest ^ frame.stack[byte]) * HASH_FACTOR)
         if warp.digest_age > 0 and digest == warp.digest:
             warp.stuck_version = version
         if warp.digest_age & warp.digest_age - 1 == 0:
@@ -321,7 +322,7 @@ def _other(frame: Frame, warp: Warp, op: Op, mask: int) -> int:
                 memory.spill_routine(frame, warp, op)
         case Kind.FENCE:
             if launch.checking:
-                races.release(frame, warp, op.how != 0)
+                order.fence(frame, warp, op.how != 0)
             if launch.timing and op.how != 0:
                 events.begin(launch, warp, Event.FENCE, op.line)
         case Kind.INVALIDATE:

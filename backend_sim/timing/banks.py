@@ -5,7 +5,7 @@ bank needs. Its write trails its reads by one repeat, which is why working in pl
 """
 
 from backend_sim.native import I64, Record, zeros
-from backend_sim.native.intrinsics import wrap, wrapping_mul
+from backend_sim.native.intrinsics import HASH_FACTOR, wrap, wrapping_mul
 from backend_sim.timing.actions import (
     FIRST_OPERAND,
     LANES,
@@ -24,7 +24,6 @@ from isa_spec.machine import BLOCK
 from isa_spec.platform import Platform
 
 _MEMO_BITS = 12
-_MULTIPLIER = 0x2545F4914F6CDD1D
 _BLOCK_BITS = BLOCK * 8
 
 
@@ -97,7 +96,7 @@ def _pattern(banks: Banks, action: Action, values: I64) -> int:
 
 
 def _mixed(pattern: int, value: int) -> int:
-    return wrapping_mul(wrap(pattern ^ pattern >> 29 ^ value), _MULTIPLIER)
+    return wrapping_mul(wrap(pattern ^ pattern >> 29 ^ value), HASH_FACTOR)
 
 
 def _bank_of(banks: Banks, block: int) -> int:

@@ -6,6 +6,7 @@ from backend_sim.timing.chip import Chip, CoreState
 from backend_sim.trace import FunctionTrace, LaunchTrace
 from isa_spec.listing import Instruction
 from isa_spec.machine import Pipe
+from isa_spec.spelling import spell_mnemonic
 
 
 def explain(chip: Chip, launch: LaunchTrace) -> Finding:
@@ -47,4 +48,4 @@ def _instruction_at(chip: Chip, core: CoreState, trace: FunctionTrace, position:
 
 
 def _spelling(instruction: Instruction) -> str:
-    return ".".join((instruction.opcode.mnemonic, *instruction.form))
+    return spell_mnemonic(instruction.opcode, instruction.form)

@@ -5,7 +5,7 @@ notes the generation in which it was last used, and each generation counts its s
 generation only moves a threshold, below which every page is absent.
 """
 
-from backend_sim.native import I64, Record, native, zeros
+from backend_sim.native import I64, Record, grown, native, zeros
 from backend_sim.native.intrinsics import popcount
 
 PAGE_SHIFT = 5
@@ -35,9 +35,13 @@ class L2(Record):
         self.pages = zeros(pages * _PAGE_WORDS)
         self.held, self.dirty = zeros(2 * _GENERATIONS_HELD + 4), zeros(2 * _GENERATIONS_HELD + 4)
 
+    def make_room(self) -> None:
+        if needs_room(self):
+            self.held, self.dirty = (grown(counts, 4 * len(counts)) for counts in (self.held, self.dirty))
+
 
 def needs_room(l2: L2) -> bool:
-    """Whether the host must grow `held` and `dirty` before the next `evict`."""
+    """Whether the host must call `make_room` before the next `evict`."""
     return l2.newest + 1 >= len(l2.held)
 
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from backend_sim import progress
 from backend_sim.findings import KernelFault
-from backend_sim.native import grown, view, zeros
+from backend_sim.native import view, zeros
 from backend_sim.simt.counters import ThreadCounters, weighted_sum
-from backend_sim.timing import blocks, deadlock, engine, instruction_cache, l2, log
+from backend_sim.timing import blocks, deadlock, engine, instruction_cache, log
 from backend_sim.timing.actions import END, PIPE_NUMBERS, Action, Actions
 from backend_sim.timing.chip import CUBE, PIPES_PER_CORE, VECTOR, Chip, Program
 from backend_sim.timing.placement import place_tensors
@@ -115,11 +115,9 @@ class TimingModel:
 
             threads.append(time_calls(launch.threads, chip, self.platform, len(launch.vector.varying)))
         blocks.begin_launch(chip, has_cube, spread, now)
-        cache = chip.memory.l2
         while not engine.run(chip, _WINDOWS_PER_CALL):
             progress.tell("timing", chip.blocks_done, chip.blocks)
-            if l2.needs_room(cache):
-                cache.held, cache.dirty = (grown(counts, 4 * len(counts)) for counts in (cache.held, cache.dirty))
+            chip.memory.l2.make_room()
         if chip.blocks_done < chip.blocks:
             raise KernelFault([deadlock.explain(chip, launch)])
         return chip.finished

@@ -7,7 +7,7 @@ lie among the banks, so it is worked out once for each such pattern.
 """
 
 from backend_sim.native import I64, Record, zeros
-from backend_sim.native.intrinsics import wrap, wrapping_mul
+from backend_sim.native.intrinsics import HASH_FACTOR, wrap, wrapping_mul
 from backend_sim.timing.arrays import clear
 from backend_sim.timing.simd_code import HEADER, Does, Header, Row
 from backend_sim.timing.ticks import TICKS_PER_CYCLE
@@ -15,7 +15,6 @@ from isa_spec.instructions.simd import LOOP_LEVELS, MASK_REGISTERS, VECTOR_REGIS
 from isa_spec.machine import BLOCK
 
 _MEMO_BITS, _HORIZON = 10, 1 << 12
-_MULTIPLIER = 0x2545F4914F6CDD1D
 _CYCLE, _ISSUED, _UNITS, _BANKS, _WRITTEN_GROUPS, _SLOT = range(6)
 _ALL = -1
 
@@ -48,7 +47,7 @@ def time_call(scheduler: Scheduler, code: I64, values: I64) -> None:
     pattern = code[Header.HASH]
     for column in range(1, code[Header.COLUMNS]):
         value = values[column] % code[Header.PERIOD] if column <= code[Header.ADDRESSES] else values[column]
-        pattern = wrapping_mul(wrap(pattern ^ pattern >> 29 ^ value), _MULTIPLIER)
+        pattern = wrapping_mul(wrap(pattern ^ pattern >> 29 ^ value), HASH_FACTOR)
     slot = 3 * (pattern >> (64 - _MEMO_BITS) & ((1 << _MEMO_BITS) - 1))
     memo = scheduler.memo
     if memo[slot] != pattern | 1:

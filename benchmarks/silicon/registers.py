@@ -3,7 +3,7 @@
 from typing import Any
 
 import tilelang.language as T
-from benchmarks.silicon.vector import each_free_flag
+from benchmarks.silicon.vector import stream
 
 LANES = 64
 """The float32 elements of a register."""
@@ -32,33 +32,11 @@ def _gelu_registers(y: Any, x: Any, row: tuple[Any, ...], at: Any, offsets: rang
 
 def gelu(cores: int, tile: int, core_cols: int, unroll: int = 1, rows: int = 8192, cols: int = 8192) -> T.PrimFunc:
     """As `vector.gelu`, with one load and one store for each register."""
-    across, tile_rows = cols // core_cols, tile // core_cols
-    bands, tiles_down = cores // across, rows // tile_rows
 
-    @T.prim_func
-    def main(X: T.Tensor((rows, cols), "float32"), Y: T.Tensor((rows, cols), "float32")):
-        with T.Kernel(cores, threads=1, is_npu=True) as cid:
-            x = T.alloc_ub((2, tile_rows, core_cols), "float32")
-            y = T.alloc_ub((2, tile_rows, core_cols), "float32")
-            with T.Scope("V"):
-                band, col = cid // across, cid % across * core_cols
-                each_free_flag(T.set_flag, 2)
-                for step in T.serial(band * tiles_down // bands, (band + 1) * tiles_down // bands):
-                    slot = step % 2
-                    T.wait_flag("v", "mte2", slot)
-                    T.copy(X[step * tile_rows, col], x[slot, :, :])
-                    T.set_flag("mte2", "v", slot)
-                    T.wait_flag("mte2", "v", slot)
-                    T.wait_flag("mte3", "v", slot)
-                    gelu_in_registers(y, x, tile_rows, core_cols, unroll, (slot,))
-                    T.set_flag("v", "mte2", slot)
-                    T.set_flag("v", "mte3", slot)
-                    T.wait_flag("v", "mte3", slot)
-                    T.copy(y[slot, :, :], Y[step * tile_rows, col])
-                    T.set_flag("mte3", "v", slot)
-                each_free_flag(T.wait_flag, 2)
+    def work(y: Any, x: Any, slot: Any) -> Any:
+        return gelu_in_registers(y, x, tile // core_cols, core_cols, unroll, (slot,))
 
-    return main
+    return stream(work, cores, tile, core_cols, rows, cols)
 
 
 def softmax(fused: bool, together: int = 1, masked: bool = True, rows: int = 128, cols: int = 128) -> T.PrimFunc:

@@ -1,5 +1,7 @@
 """Element-wise kernels that stream through the vector cores, with every flag placed by hand."""
 
+from collections.abc import Callable
+
 import tilelang.language as T
 
 
@@ -83,7 +85,11 @@ def add(
 
 
 def gelu(cores: int, tile: int, core_cols: int, rows: int = 8192, cols: int = 8192) -> T.PrimFunc:
-    """Each core walks a band of rows, `core_cols` wide. Input and output are double buffered."""
+    return stream(lambda y, x, slot: gelu_steps(y[slot, :, :], x[slot, :, :]), cores, tile, core_cols, rows, cols)
+
+
+def stream(work: Callable[..., object], cores: int, tile: int, core_cols: int, rows: int, cols: int) -> T.PrimFunc:
+    """Each core walks a band of rows, `core_cols` wide. `work(y, x, slot)` computes one of the two buffered tiles."""
     across, tile_rows = cols // core_cols, tile // core_cols
     bands, tiles_down = cores // across, rows // tile_rows
 
@@ -102,7 +108,7 @@ def gelu(cores: int, tile: int, core_cols: int, rows: int = 8192, cols: int = 81
                     T.set_flag("mte2", "v", slot)
                     T.wait_flag("mte2", "v", slot)
                     T.wait_flag("mte3", "v", slot)
-                    gelu_steps(y[slot, :, :], x[slot, :, :])
+                    work(y, x, slot)
                     T.set_flag("v", "mte2", slot)
                     T.set_flag("v", "mte3", slot)
                     T.wait_flag("v", "mte3", slot)

@@ -13,7 +13,7 @@ from isa_spec.dtypes import DType
 from isa_spec.footprint import Strided, Use
 from isa_spec.formula import Number, ceil_div, choose, round_up
 from isa_spec.instructions.dma import L2_BYPASS, write_gm
-from isa_spec.machine import BLOCK, FRACTAL, FRACTAL_ROWS, Arch, Core, Memory, Pipe
+from isa_spec.machine import ACCUMULATOR_ROW, BLOCK, FRACTAL, FRACTAL_ROWS, Arch, Core, Memory, Pipe
 from isa_spec.numerics import greater
 from isa_spec.record import Cost, Kind, Operand, Operands, address, count, forms, instruction
 from isa_spec.undefined import Flow, mingled, per_element
@@ -22,7 +22,6 @@ from isa_spec.unit_flag import UNIT_FLAG
 _CUBE = (Core.CUBE,)
 _L0 = address("dst", Memory.L0A, Memory.L0B, align=FRACTAL)
 _L1 = address("src", Memory.L1, align=BLOCK)
-_ACCUMULATOR_ROW = FRACTAL_ROWS * 4
 _LEAST_ORDERED_FRACTALS = 10
 _EACH_BYTE = np.uint32(0x01010101)
 
@@ -240,10 +239,10 @@ def _rows_of(elements: np.ndarray, depth: int, c0: int) -> np.ndarray:
 
 
 def _fixpipe_footprints(o: Operands) -> list[Strided]:
-    columns = (ceil_div(o.n, FRACTAL_ROWS), o.src_stride * _ACCUMULATOR_ROW)
+    columns = (ceil_div(o.n, FRACTAL_ROWS), o.src_stride * ACCUMULATOR_ROW)
     return [
         Strided("dst", Use.WRITE, o.n * o.to.size, ((o.m, o.dst_pitch * o.to.size),)),
-        Strided("src", Use.READ, o.m * _ACCUMULATOR_ROW, (columns,)),
+        Strided("src", Use.READ, o.m * ACCUMULATOR_ROW, (columns,)),
     ]
 
 
@@ -254,7 +253,7 @@ def _fixpipe_spread(o: Operands, dst: np.ndarray, src: np.ndarray) -> None:
 @instruction(
     "fixpipe",
     address("dst", Memory.GM, align=1),
-    address("src", Memory.L0C, align=_ACCUMULATOR_ROW),
+    address("src", Memory.L0C, align=ACCUMULATOR_ROW),
     count("m", 8192),
     count("n", 4095),
     count("src_stride", 65535),

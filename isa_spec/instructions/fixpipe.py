@@ -8,7 +8,7 @@ from isa_spec.dtypes import DType
 from isa_spec.footprint import Strided, Use
 from isa_spec.formula import Number, ceil_div, round_up
 from isa_spec.instructions.dma import L2_BYPASS, write_gm
-from isa_spec.machine import BLOCK, FRACTAL_ROWS, Arch, Core, Memory, Pipe
+from isa_spec.machine import ACCUMULATOR_ROW, BLOCK, FRACTAL_ROWS, Arch, Core, Memory, Pipe
 from isa_spec.numerics import Rounding, convert, greater
 from isa_spec.record import Cost, Form, Operands, address, count, instruction
 from isa_spec.undefined import per_element
@@ -18,7 +18,6 @@ F16, BF16, F32, I8, I32 = DType.F16, DType.BF16, DType.F32, DType.I8, DType.I32
 MOST_ROWS, MOST_COLUMNS = 8192, 4095
 SCALE_BITS = 0xFFFFE000
 """Those of a float32 scale that the fixpipe uses."""
-_ACCUMULATOR_ROW = FRACTAL_ROWS * 4
 
 
 def drained(values: np.ndarray, scales: np.ndarray | None, relu: bool, to: DType) -> np.ndarray:
@@ -56,8 +55,8 @@ class Route:
             dst = Strided("dst", Use.WRITE, o.m * BLOCK, ((n * o.to.size // BLOCK, o.dst_stride * BLOCK),))
         else:
             dst = Strided("dst", Use.WRITE, n * o.to.size, ((o.m, o.dst_pitch * o.to.size),))
-        fractal_columns = (ceil_div(n, FRACTAL_ROWS), o.src_stride * _ACCUMULATOR_ROW)
-        src = Strided("src", Use.READ, o.m * _ACCUMULATOR_ROW, (fractal_columns,))
+        fractal_columns = (ceil_div(n, FRACTAL_ROWS), o.src_stride * ACCUMULATOR_ROW)
+        src = Strided("src", Use.READ, o.m * ACCUMULATOR_ROW, (fractal_columns,))
         return [dst, src, *([Strided("scales", Use.READ, n * 4 * (o.m > 0))] if self.is_scaled else [])]
 
     def work(self, o: Operands) -> Number:
@@ -103,7 +102,7 @@ def _register(route: Route) -> None:
     instruction(
         route.mnemonic,
         address("dst", route.memory, align=1 if to_gm else BLOCK),
-        address("src", Memory.L0C, align=_ACCUMULATOR_ROW),
+        address("src", Memory.L0C, align=ACCUMULATOR_ROW),
         *([address("scales", Memory.FP, align=Memory.FP.alignment)] if route.is_scaled else []),
         count("m", MOST_ROWS),
         count("n", MOST_COLUMNS),

@@ -130,14 +130,14 @@ _compute(
     test=COMPARISONS,
 )
 
-_INTEGRAL = {"rint": np.rint, "floor": np.floor, "ceil": np.ceil, "trunc": np.trunc}
+INTEGRAL = {"rint": np.rint, "floor": np.floor, "ceil": np.ceil, "trunc": np.trunc}
 _compute(
     "fround",
     "Round a float to an integral float.",
     _floats("a"),
-    lambda o: _on_floats(_INTEGRAL[o.rounding], o.a),
+    lambda o: _on_floats(INTEGRAL[o.rounding], o.a),
     _FLOAT,
-    rounding=_INTEGRAL,
+    rounding=INTEGRAL,
 )
 
 LIBRARY: dict[str, Callable[[np.ndarray], np.ndarray]] = {

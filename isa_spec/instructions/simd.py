@@ -18,12 +18,16 @@ from isa_spec.numerics import widen
 from isa_spec.record import OPCODES, Cost, Effect, Form, Kind, Opcode, Operand, Operands, count, instruction
 
 VECTOR_REGISTERS, MASK_REGISTERS, LOOP_LEVELS = 32, 8, 4
+VECTORS = tuple(f"v{number}" for number in range(VECTOR_REGISTERS))
+MASKS = tuple(f"m{number}" for number in range(MASK_REGISTERS))
 ADDRESSES = tuple(f"a{number}" for number in range(16))
 INTEGERS = tuple(f"p{number}" for number in range(16))
 REALS = tuple(f"f{number}" for number in range(16))
 """With `ADDRESSES` and `INTEGERS`, the parameters of a function. Its call gives their values."""
 STRIDES = tuple(f"s{level}" for level in range(LOOP_LEVELS))
 MOST_TRIPS = 65535
+LONGEST_CALL = 1 << 32
+"""In instructions. Nothing can interrupt a call, and four loops could make one outlast any run."""
 ELEMENTS = tuple(dtype for dtype in DType if 8 <= dtype.bits <= 32)
 
 _SCALAR = Operand("scalar", Kind.VALUE)
@@ -174,7 +178,7 @@ RAMP = _define(
     *_STRIDES,
     **_typed((DType.I32,)),
 )
-FILL = _define(
+_define(
     "rdup",
     "dst = scalar.",
     "simd_alu",

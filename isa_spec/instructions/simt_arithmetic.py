@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from isa_spec.dtypes import DType
-from isa_spec.instructions.scalar import COMPARISONS, LIBRARY
+from isa_spec.instructions.scalar import COMPARISONS, INTEGRAL, LIBRARY
 from isa_spec.machine import Arch, Core, Dialect, Pipe
 from isa_spec.numerics import Rounding, convert, greater, lesser, widen
 from isa_spec.record import Cost, Effect, Kind, Opcode, Operand, Operands, count, instruction
@@ -118,7 +118,6 @@ _lanewise(
     dtype=NUMBERS,
 )
 
-INTEGRAL = {"rint": np.rint, "floor": np.floor, "ceil": np.ceil, "trunc": np.trunc}
 _lanewise(
     "tround",
     "Round to an integral float.",

@@ -1,19 +1,18 @@
 """A record for each `simd` function, so that every tool can treat its call as one more instruction."""
 
-from collections.abc import Iterator
+import re
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
-from isa_spec.errors import ListingError, unknown
+from isa_spec.errors import ListingError, excerpt, unknown
 from isa_spec.instructions import simd
-from isa_spec.listing import Address, Function, Instruction, Label, Listing, Location, Notice
+from isa_spec.listing import Instruction, Label, Listing, Location
 from isa_spec.machine import Dialect
 from isa_spec.operand_syntax import read_instruction
 from isa_spec.record import Cost, Effect, Kind, Opcode, Operand, Operands
 from isa_spec.simd.execute import Execution, is_steered_by_data
-from isa_spec.simd.hazards import unfenced_load
 from isa_spec.simd.routine import Routine
 
 SEPARATOR = "; "
@@ -56,6 +55,8 @@ def record_from_text(text: str) -> Opcode:
     lines = []
     for part in filter(None, text.split(SEPARATOR)):
         code, _, line = part.partition(" @")
+        if line and not re.fullmatch("[0-9]{1,18}", line):
+            raise ListingError(f"expected a line number after @, not {excerpt(line)}")
         if (written := parse_instruction(code)) is not None:
             lines.append(Instruction(*read_instruction(written, ()), Location("", int(line)) if line else None))
     return record_of(Routine(lines))
@@ -89,7 +90,7 @@ class Linker:
         return replace(line, opcode=record, operands=tuple(given[operand.name] for operand in record.operands))
 
     def linked(self) -> Listing:
-        """The listing with every call bound, and a notice for each load that races with a store of its function."""
+        """The listing with every call bound."""
         if not self._records:
             return self._listing
 
@@ -97,23 +98,4 @@ class Linker:
             return self.bind(line) if isinstance(line, Instruction) else line
 
         functions = tuple(replace(each, body=tuple(map(bound, each.body))) for each in self._listing.functions)
-        races = dict.fromkeys(notice for function in functions for notice in _races(function))
-        return replace(self._listing, functions=functions, notices=(*self._listing.notices, *races))
-
-
-def _races(caller: Function) -> Iterator[Notice]:
-    starts = {buffer.name: buffer.address for buffer in caller.buffers}
-    for call in (line for line in caller.body if isinstance(line, Instruction) and line.opcode.routine):
-        given = dict(zip((operand.name for operand in call.opcode.operands), call.operands, strict=True))
-        places = {
-            name: (value.register, starts.get(value.base, 0) + value.offset)
-            for name, value in given.items()
-            if isinstance(value, Address)
-        }
-        counts = {name: value for name, value in given.items() if isinstance(value, int)}
-        if pair := unfenced_load(call.opcode.routine, places, counts):
-            store, load = (step.instruction.location for step in pair)
-            message = (
-                f"{pair[1]} loads what {pair[0]} at {store} stored. Nothing orders the two: put rbarrier between them"
-            )
-            yield Notice("race", message, load)
+        return replace(self._listing, functions=functions)

@@ -12,10 +12,11 @@ from itertools import pairwise
 import numpy as np
 
 from isa_spec.instructions import simd
+from isa_spec.instructions.vector_rearrange import BLOCKS
 from isa_spec.machine import REPEAT
 from isa_spec.numerics import float_bits
 from isa_spec.record import Operands
-from isa_spec.simd.routine import BLOCKS, Loop, Node, Routine, Step, steps_in, value_of
+from isa_spec.simd.routine import Loop, Node, Routine, Step, steps_in, value_of
 from isa_spec.undefined import mingled, per_element
 
 _MOVERS = (simd.MOVE, simd.SPREAD, simd.SELECT)

@@ -1,67 +1,79 @@
 """A load that follows a store to the same bytes within one call needs a barrier between them."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 
 from isa_spec.instructions import simd
-from isa_spec.machine import BLOCK
-from isa_spec.simd.routine import BLOCKS, Loop, Node, Routine, Step, steps_in
+from isa_spec.instructions.vector_rearrange import BLOCKS
+from isa_spec.machine import BLOCK, REPEAT
+from isa_spec.record import Operands
+from isa_spec.simd.routine import Loop, Node, Routine, Step, steps_in, value_of
 
-_MOST_TRIPS = 1 << 10
+MOST_ACCESSES = 1 << 18
+"""Of one call, that are compared."""
 
 
-def unfenced_load(
-    routine: Routine, places: Mapping[str, tuple[Hashable, int]], counts: Mapping[str, int]
-) -> tuple[Step, Step] | None:
-    """The first such store and load, as far as the text of a call tells.
+def exposed_pairs(routine: Routine) -> list[tuple[Step, Step]]:
+    """Each store and load that may run in that order with no barrier between them, whatever their addresses."""
+    pairs: dict[tuple[Step, Step], None] = {}
 
-    Each address is a number of bytes from some base, and only those with one base are compared. A loop whose trips are
-    not in `counts` is followed twice round, the second time with just the accesses that do not move with it. A mask
-    that only a run knows is taken to have its first lane.
+    def walk(body: Sequence[Node], stores: tuple[Step, ...]) -> tuple[Step, ...]:
+        for node in body:
+            if isinstance(node, Loop):
+                after = walk(node.body, walk(node.body, stores)) if node.trips != 0 else stores
+                stores = tuple(dict.fromkeys((*after, *(stores if isinstance(node.trips, str) else ()))))
+            elif node.opcode is simd.BARRIER:
+                stores = ()
+            elif _is_compared(node) and node.stores:
+                stores = (*stores, node)
+            elif _is_compared(node):
+                pairs.update(dict.fromkeys((store, node) for store in stores))
+        return stores
+
+    walk(routine.body, ())
+    return list(pairs)
+
+
+def unfenced_load(routine: Routine, addresses: Mapping[str, int], o: Operands) -> tuple[Step, Step] | None:
+    """The first such store and load of one call, among the accesses through `addresses`.
+
+    A mask that only values decide is taken to have just its first lane.
     """
-    stores = {places[step.o.place.base][0] for step in routine.accesses if step.stores}
-    if not any(places[step.o.place.base][0] in stores for step in routine.accesses if not step.stores):
-        return None
-    dirty: dict[tuple[Hashable, int], list[tuple[int, int, Step]]] = defaultdict(list)
-    for step, indices in _executed(routine.body, counts, ()):
+    stored: dict[int, dict[tuple[int, int], Step]] = {}
+    for step, indices in islice(_executed(routine.body, o, ()), MOST_ACCESSES):
         if step.opcode is simd.BARRIER:
-            dirty.clear()
-            continue
-        base, start = places[step.o.place.base]
-        start += step.o.place.offset + sum(index * stride for index, stride in zip(indices, step.strides, strict=True))
-        for low, high in _runs(step, start, indices, counts):
-            for page in range(low >> 8, (high - 1 >> 8) + 1):
-                if step.stores:
-                    dirty[base, page].append((low, high, step))
-                elif store := next((s for a, b, s in dirty.get((base, page), ()) if a < high and low < b), None):
-                    return store, step
+            stored.clear()
+        elif step.o.place.base in addresses:
+            for low, high in _runs(step, addresses[step.o.place.base], indices, o):
+                for page in range(low // REPEAT, (high - 1) // REPEAT + 1):
+                    if step.stores:
+                        stored.setdefault(page, {})[low, high] = step
+                    elif store := next((s for (a, b), s in stored.get(page, {}).items() if a < high and low < b), None):
+                        return store, step
     return None
 
 
-def _executed(
-    body: Sequence[Node], counts: Mapping[str, int], indices: tuple[int, ...]
-) -> Iterator[tuple[Step, tuple]]:
+def _is_compared(step: Step) -> bool:
+    return hasattr(step.o, "place") and not step.is_indexed
+
+
+def _executed(body: Sequence[Node], o: Operands, indices: tuple[int, ...]) -> Iterator[tuple[Step, tuple[int, ...]]]:
     for node in body:
-        if not isinstance(node, Loop):
-            if node.opcode is simd.BARRIER or hasattr(node.o, "place"):
-                yield node, indices
-        elif any(step.opcode is simd.BARRIER or hasattr(step.o, "place") for step in steps_in(node.body)):
-            trips = counts.get(node.trips) if isinstance(node.trips, str) else node.trips
-            for index in range(1 if trips is None else min(trips, _MOST_TRIPS)):
-                yield from _executed(node.body, counts, (*indices, index))
-            for step, inner in _executed(node.body, counts, (*indices, 0)) if trips is None else ():
-                if step.opcode is simd.BARRIER or step.strides[len(indices)] == 0:
-                    yield step, inner
+        if isinstance(node, Loop):
+            trips = value_of(node.trips, o)
+            moves = any(_is_compared(step) and step.strides[node.level] for step in steps_in(node.body))
+            for index in range(trips if moves else min(trips, 2)):  # in place, the third is like the second
+                yield from _executed(node.body, o, (*indices, index))
+        elif node.opcode is simd.BARRIER or _is_compared(node):
+            yield node, indices
 
 
-def _runs(step: Step, start: int, indices: tuple[int, ...], counts: Mapping[str, int]) -> list[tuple[int, int]]:
+def _runs(step: Step, address: int, indices: tuple[int, ...], o: Operands) -> list[tuple[int, int]]:
+    start = address + step.o.place.offset + sum(n * stride for n, stride in zip(indices, step.strides, strict=True))
     if getattr(step.o, "blk", 1) != 1:
-        return [
-            (start + block * step.o.blk * BLOCK, start + (block * step.o.blk + 1) * BLOCK) for block in range(BLOCKS)
-        ]
-    lanes = 1 if step.opcode is simd.LOAD_ONE or step.has_loose_mask or step.is_indexed else step.width
+        return [(low, low + BLOCK) for low in (start + block * step.o.blk * BLOCK for block in range(BLOCKS))]
+    lanes = 1 if step.opcode is simd.LOAD_ONE or step.has_loose_mask else step.width
     if step.count:
-        count = step.count.o.count
         passed = 0 if step.tail_level is None else indices[step.tail_level] * step.count.o.step
-        lanes = min(lanes, (counts.get(count, passed + 1) if isinstance(count, str) else count) - passed)
-    return [(start, start + lanes * step.dtype.size)] if lanes > 0 and not step.is_indexed else []
+        lanes = min(lanes, value_of(step.count.o.count, o) - passed)
+    return [(start, start + lanes * step.dtype.size)] if lanes > 0 else []

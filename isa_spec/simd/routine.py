@@ -14,17 +14,17 @@ from isa_spec.errors import ListingError
 from isa_spec.footprint import Strided, Use
 from isa_spec.formula import Number, maximum, minimum
 from isa_spec.instructions import simd
+from isa_spec.instructions.vector_rearrange import BLOCKS
 from isa_spec.listing import Address, Instruction, Label, Named, Value
 from isa_spec.machine import BLOCK, REPEAT, Arch, Dialect
 from isa_spec.printer import format_value
 from isa_spec.record import Kind, Opcode, Operand, Operands
 from isa_spec.spelling import kind_in, spell_mnemonic
 
-BLOCKS = REPEAT // BLOCK
 _READS, _WRITES = (simd.LOAD, simd.LOAD_ONE, simd.GATHER), (simd.STORE, simd.SCATTER)
 _NAMES = {
-    Kind.VECTOR: tuple(f"v{number}" for number in range(simd.VECTOR_REGISTERS)),
-    Kind.MASK: tuple(f"m{number}" for number in range(simd.MASK_REGISTERS)),
+    Kind.VECTOR: simd.VECTORS,
+    Kind.MASK: simd.MASKS,
     Kind.INT: simd.INTEGERS,
     Kind.FLOAT: simd.REALS,
     Kind.ADDRESS: simd.ADDRESSES,
@@ -169,6 +169,12 @@ class Routine:
 
     def footprints(self, o: Operands) -> list[Strided]:
         return [footprint for step in self.accesses for footprint in step.footprints(o)]
+
+    def length(self, o: Operands, body: Sequence[Node] | None = None) -> Number:
+        """The instructions that a call runs, counted only until they pass `LONGEST_CALL`."""
+        nodes = self.body if body is None else body
+        lengths = (value_of(n.trips, o) * (1 + self.length(o, n.body)) if isinstance(n, Loop) else 1 for n in nodes)
+        return minimum(sum(lengths), simd.LONGEST_CALL + 1)
 
     def _add(self, line: Instruction | Label) -> None:
         if isinstance(line, Label):

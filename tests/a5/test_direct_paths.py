@@ -252,3 +252,13 @@ def test_a_whole_tensor_epilogue_takes_its_products_straight_from_l0c(m, n):
 def test_a2_refuses_mode_4():
     with pytest.raises(tilelang.CompileError, match="no cross-core flags of mode 4"):
         tilelang.compile(signalling(4), out_idx=[-1], platform="A2")
+
+
+def test_a_stop_offers_only_the_buffers_of_its_own_core():
+    offered = {}
+
+    def look(stop):
+        offered[stop.core] = [name for name in stop.names if stop.read(name).size]
+
+    run(listing("mov r0, 1 @k.py:999", "mov r0, 1 @k.py:999"), breakpoints=(999,), on_break=look)
+    assert "tile" in offered["vector"] and "tile" not in offered["cube"]

@@ -72,12 +72,31 @@ def test_a_loop_sees_what_earlier_iterations_left_in_registers_and_in_ub(either)
     assert run(through_ub.replace("rbarrier;", ""))[1] == ["race"]
 
 
-def test_a_loop_of_unknown_trips_races_only_where_it_stays_in_place():
-    settings = {"call": "a0=x, a1=y, p0=r1", "before": "barrier.all\nmov r1, 1"}
-    in_place = "rloop p0; rld.f32 v0, a1; rst.f32 a1, v0; rend"
-    assert run(in_place, **settings)[1] == ["race"]
-    short_rows = "rloop 4; rloop p0; rld.f32 v0, a1, s0=256, s1=256; rst.f32 a1, v0, s0=256, s1=256; rend; rend"
-    assert run(short_rows, **settings)[1] == []
+IN_PLACE = "rloop p0; rld.f32 v0, a1; rst.f32 a1, v0; rend"
+ROWS = "rloop 4; rloop p0; rld.f32 v0, a1, s0=256, s1=256; rst.f32 a1, v0, s0=256, s1=256; rend; rend"
+STORE_THEN_LOAD = "rst.f32 a1, v0; rloop p0; rbarrier; rend; rld.f32 v0, a0"
+
+
+@pytest.mark.parametrize(
+    ("function", "call", "clean", "racing"),
+    [
+        (IN_PLACE, "a1=y, p0=r1", 1, 2),
+        (ROWS, "a1=y, p0=r1", 1, 2),
+        (STORE_THEN_LOAD, "a0=y[r1], a1=y", 256, 252),
+        (STORE_THEN_LOAD, "a0=ub[r1], a1=y[512]", 4352, 4356),
+        (STORE_THEN_LOAD, "a0=y, a1=y, p0=r1", 1, 0),
+        ("mask_first m0, p0; rst.f32 a1, v0, mask=m0; rld.f32 v0, a1[40]", "a1=y, p0=r1", 10, 11),
+    ],
+)
+def test_a_missing_barrier_is_found_from_the_calls_own_operands(either, function, call, clean, racing):
+    def kinds(*values):
+        """One instruction makes all the calls, so that what it has learnt of one must not hide the next."""
+        choices = "".join(f"cmp.eq r3, r2, {turn}\nsel r1, r3, {value}, r1\n" for turn, value in enumerate(values))
+        after = f"add r2, r2, 1\nbranch.lt r2, {len(values)}, again"
+        return run(function, call=f"{call}\n{after}", before=f"again:\nbarrier.all\n{choices}")[1]
+
+    assert kinds(clean, clean) == []
+    assert kinds(clean, clean, racing, racing, clean) == ["race"]
 
 
 def test_block_strides_gathers_and_masks_from_comparisons(either):
@@ -158,6 +177,13 @@ def test_undefined_lanes_are_followed_through_registers(body, kinds):
 def test_a_malformed_function_is_refused(function, message):
     with pytest.raises(ListingError, match=message):
         simulator(function)
+
+
+@pytest.mark.parametrize("trips", ["65535", "p0"])
+def test_a_call_that_would_outlast_any_run_is_stopped_at_once(trips):
+    function = f"rloop {trips}; " * 4 + "rld.f32 v0, a1; rst.f32 a1, v0" + "; rend" * 4
+    with pytest.raises(KernelFault, match="field-limit: call_simd would run over 4,294,967,296"):
+        run(function, call="a1=y, p0=r1", before="barrier.all\nmov r1, 65535")
 
 
 def test_a2_has_no_register_code():

@@ -147,6 +147,7 @@ def test_kernels_that_differ_only_in_a_source_file_or_a_last_bit_differ_in_text(
         ("map a[x : x + 2] = 0.0", r"origin \+: extent"),
         ("vadd.f16 a, a", "vadd needs b"),
         ("vadd.f99 a, a, a", "unknown form of vadd"),
+        ('call_simd "rbarrier @x"', "expected a line number"),
         ("x: i32", "declared twice"),
         ("x = 1  @other:3", "no `source` line"),
         ("x = " + "-" * 5000 + "x", "nested too deeply"),
@@ -159,8 +160,23 @@ def test_a_mistake_is_reported_at_its_line(line, message):
     assert caught.value.location == Location("k.ir", 4)
 
 
-def test_damaged_text_gives_a_kernel_or_a_located_error():
-    rng, clean, refused = random.Random(1), EVERYTHING.encode(), 0
+ON_THE_950 = """\
+kernel main(Y):
+    Y: gm f32[64]
+    s: ub f32[64], address=0
+    cid, vid, t, x, y, z: i32
+    first, second: i32, mutable
+    launch cid, vid in 1, vector_cores=1:
+        call_simd "rloop 2; mask_first m0, p0; rld.f32 v0, a0, mask=m0, s0=4 @9; rst.f32 a0, v0; rend", a0=s, p0=cid
+        for t, x, y, z in threads(32, 1, 1), cause=SimtVF, cause_line=10:
+            do(call=atomic_add.f32(first, Y[t], shuffle_xor.f32(second, s[t], 1, 32), 0.0, 0))
+        call_threads(function="main_threads", out0=Y, in1=s, any_memory=True)
+"""
+
+
+@pytest.mark.parametrize("text", [EVERYTHING, ON_THE_950], ids=["everything", "950"])
+def test_damaged_text_gives_a_kernel_or_a_located_error(text):
+    rng, clean, refused = random.Random(1), text.encode(), 0
     words = [*clean.split(), b"\n", b"\n  ", b"\t", b"\xff", b"\0", b"9" * 5000, b"1e999", b"[]", b"()", b"="]
     for _ in range(400):
         start = rng.randrange(len(clean))

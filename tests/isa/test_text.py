@@ -42,6 +42,7 @@ from isa_spec.verify import verify_listing
 
 ROOT = Path(__file__).parents[2]
 SAMPLE = (Path(__file__).parent / "scale.aic").read_text()
+SAMPLE_950 = (Path(__file__).parent / "clip_950.aic").read_text()
 HEAD = ".aic 1\n.kernel k\n.platform A3\n.func f vector\n"
 seeded = settings(derandomize=True, deadline=None, database=None)
 
@@ -103,6 +104,8 @@ def test_printing_does_not_import_the_parser():
         ("MOV R0, Block_Idx", "mov r0, block_idx"),
         ("vdup.f16 UB[ r1 - 0x20 ], 3, REPEAT = r2, dst_rep=8", "vdup.f16 ub[r1-32], 3.0, repeat=r2"),
         ("vdup.i16 x[0], 3, dst_blk=2, repeat=1 ; why", "vdup.i16 x, 3, repeat=1, dst_blk=2"),
+        ('call_simd "f", f0=-0, f1=0', 'call_simd "f", f0=-0.0'),
+        ("tatom.cas.f32 r0, x, 1, expected=-0.0", "tatom.cas.f32 r0, x, 1.0, expected=-0.0"),
         ('require.misaligned "r1", "a # b; @c:1"', 'require.misaligned "r1", "a # b; @c:1"'),
     ],
 )
@@ -134,16 +137,17 @@ VARIANTS = {
     "utf-16-be": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
     "utf-32": lambda text: text.encode("utf-32"),
     "upper case": lambda text: re.sub(
-        r"(?m)^ *[\w.]+(?= |$)|\b(r\d|f16|f32|ub|vector|input|output|block_idx|\w+(?==))\b",
+        r"(?m)^ *[\w.]+(?= |$)|\b([rvmapf]\d|f16|f32|ub|vector|sim[dt]|input|output|block_idx|thread_x|\w+(?==))\b",
         lambda m: m[0].upper(),
         text,
     ),
 }
 
 
+@pytest.mark.parametrize("sample", [SAMPLE, SAMPLE_950], ids=["A3", "950"])
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_a_file_saved_another_way_reads_as_the_clean_one(variant):
-    assert format_listing(parse_listing(VARIANTS[variant](SAMPLE))) == SAMPLE
+def test_a_file_saved_another_way_reads_as_the_clean_one(variant, sample):
+    assert format_listing(parse_listing(VARIANTS[variant](sample))) == sample
 
 
 @pytest.mark.parametrize(
@@ -293,12 +297,15 @@ def test_every_form_of_every_instruction_survives():
     assert parse_listing(format_listing(listing)) == listing
 
 
-fragments = st.sampled_from([*re.findall(rb"[\w.]+|\S", SAMPLE.encode()), b"\n", b" ", b"-", b"9" * 30]) | st.binary()
-edits = st.lists(st.tuples(st.integers(0, len(SAMPLE)), st.integers(0, 12), fragments), min_size=1, max_size=3)
+fragments = (
+    st.sampled_from([*re.findall(rb"[\w.]+|\S", (SAMPLE + SAMPLE_950).encode()), b"\n", b" ", b"-", b"9" * 30])
+    | st.binary()
+)
+edits = st.lists(st.tuples(st.integers(0, len(SAMPLE_950)), st.integers(0, 12), fragments), min_size=1, max_size=3)
 
 
-def edited(changes):
-    data = re.sub(" +", " ", SAMPLE).encode()
+def edited(sample, changes):
+    data = re.sub(" +", " ", sample).encode()
     for position, removed, inserted in changes:
         start = position % len(data)
         data = data[:start] + inserted + data[start + removed :]
@@ -306,11 +313,15 @@ def edited(changes):
 
 
 @settings(seeded, max_examples=400)
-@given(edits.map(edited) | st.binary() | st.text().map(lambda line: HEAD + line))
+@given(
+    st.builds(edited, st.sampled_from([SAMPLE, SAMPLE_950]), edits)
+    | st.binary()
+    | st.text().map(lambda line: HEAD + line)
+)
 def test_any_input_gives_a_listing_or_a_located_error(data):
     try:
         listing = parse_listing(data, "k.aic")
-        verify_listing(listing, load_platform("A3"))
+        verify_listing(listing, load_platform("A3" if listing.platform == "A3" else "A5"))
     except ListingError as error:
         assert error.file == "k.aic"
         assert error.line >= 1

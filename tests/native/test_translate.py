@@ -42,8 +42,8 @@ def test_int_expressions(module_from):
 def test_float_expressions(module_from):
     expressions = """
         a + b; a - b; a * b + 0.1; a / b; -a; abs(a); min(a, b); max(a, b); a < b; a != b; a >= b; bool(a); a or b
-        int(min(a, 1e18)) if a > -1e18 or a != a else 1; divide(a, b); sqrt(a); floor(a); ceil(a); round_f32(a)
-        f32_from_bits(f32_bits(a)); f64_from_bits(f64_bits(a)); 7 / 2 + a
+        int(min(a, 1e18)) if a > -1e18 or a != a else 1; divide(a, b); sqrt(a); floor(a); ceil(a)
+        f32_from_bits(f32_bits(a)); 7 / 2 + a
     """
     expressions = [text.strip() for line in expressions.strip().splitlines() for text in line.split(";")]
     assert_modes_agree(module_from, "float", "float", expressions, list(itertools.product(FLOATS, FLOATS)))

@@ -141,10 +141,23 @@ def test_other_files_are_refused(load, content):
         load(content)
 
 
-def test_any_damage_gives_a_platform_or_a_located_error(load):
+SMALL_950 = """\
+format = 1
+extends = "A5"
+simd.window = 8
+[simt]
+dispatch = "20 ns"
+barrier = 9
+[cost.simd_exp]
+rate = "2 cycles/register"
+"""
+
+
+@pytest.mark.parametrize("text", [SMALL, SMALL_950], ids=["910", "950"])
+def test_any_damage_gives_a_platform_or_a_located_error(load, text):
     rng, loaded = random.Random(0), 0
     for _ in range(500):
-        content = bytearray(SMALL.encode())
+        content = bytearray(text.encode())
         for _ in range(rng.randint(1, 3)):
             at = rng.randrange(len(content))
             content[at : at + rng.randint(0, 4)] = rng.choices(b'0159e.-"[]{}=,\n\\ a\0\xff', k=rng.randint(0, 2))

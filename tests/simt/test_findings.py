@@ -60,6 +60,90 @@ def flag_without_release(broken):
     return main
 
 
+def two_locks(blocks, threads):
+    def factory(broken):
+        @T.prim_func
+        def main(Y: Words):
+            with T.Kernel(blocks, threads=threads) as bx:
+                own = bx + T.get_warp_idx()
+                if T.get_lane_idx() == 0:
+                    T.atomic_add(Y[8], 1)  # a counter that all share carries no news to those that do not read it
+                    T.nanosleep(10_000 * own)
+                    while T.atomic_cas(Y[own if broken else 0], 0, 1, "acquire") != 0:
+                        pass
+                    Y[64] += 1  # here
+                    T.atomic_store(Y[own if broken else 0], 0, "release")
+
+        return main
+
+    return factory
+
+
+def relayed_flag(broken):
+    @T.prim_func
+    def main(Y: Words):
+        with T.Kernel(3, threads=64) as bx:
+            tx = T.get_thread_binding()
+            if bx == 0:
+                Y[32 + tx] = tx + 1  # here
+            if tx == 0 and bx == 2:
+                T.nanosleep(20_000)
+            if tx == 0 and bx > (1 if broken else 0):
+                while T.atomic_load(Y[bx - 1]) == 0:
+                    pass
+            T.sync_threads()
+            if tx == 32:
+                T.atomic_store(Y[bx], 1)
+            if bx == 2 and tx >= 32:
+                Y[64 + tx] = Y[32 + tx]  # here
+
+    return main
+
+
+def outside_a_named_barrier(broken):
+    @T.prim_func
+    def main(Y: Words):
+        with T.Kernel(1, threads=96):
+            tx, warp = T.get_thread_binding(), T.get_warp_idx()
+            if warp == 0:
+                Y[tx] = tx + 1  # here
+            if warp < 2 and not broken:
+                T.sync_threads(1, 64)
+            if warp > 0:
+                T.sync_threads(2, 64)
+                Y[tx] = Y[tx % 32]  # here
+
+    return main
+
+
+def another_warps_uniform_store(broken):
+    @T.prim_func
+    def main(Y: Words):
+        with T.Kernel(2, threads=96):
+            if T.get_warp_idx() < (2 if broken else 3):
+                Y[0] = 7  # here
+            Y[32 + T.get_thread_binding()] = Y[0]  # here
+
+    return main
+
+
+def regions_on_other_cores(broken):
+    @T.prim_func
+    def main(Y: Words):
+        with T.Kernel(2, is_npu=True) as (cid, vid), T.Scope("V"):
+            first = (cid * 2 + vid) * 16
+            if broken:
+                T.sync_all()
+            with T.SimtVF(threads=16):
+                Y[first + T.get_thread_binding()] = cid + 1  # here
+            if not broken:
+                T.sync_all()
+            with T.SimtVF(threads=16):
+                Y[64 + first + T.get_thread_binding()] = Y[48 - first + T.get_thread_binding()]  # here
+
+    return main
+
+
 def stale_line(broken):
     @T.prim_func
     def main(Y: Words):
@@ -180,6 +264,12 @@ def unset_register(broken):
         (rival_stores, "race", "blocks run in any order"),
         (neighbour_in_gm, "race", "T.sync_threads()"),
         (flag_without_release, "race", "release the data"),
+        (two_locks(2, 1), "race", "release the data"),
+        (two_locks(1, 64), "race", "thread 32 of block 0 reads element 64"),
+        (relayed_flag, "race", "of block 2 reads element 64"),
+        (outside_a_named_barrier, "race", "element 0 of Y"),
+        (another_warps_uniform_store, "race", "thread 64 of block 0 reads element 0"),
+        (regions_on_other_cores, "race", "vector core"),
         (stale_line, "stale-cache", "T.ldcg"),
         (half_a_barrier(40), "deadlock", "thread 40 went another way"),
         (half_a_barrier(32), "deadlock", "only 32 of the 64 threads"),

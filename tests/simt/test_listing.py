@@ -60,6 +60,7 @@ def test_it_is_the_same_without_native_code():
     [
         ({"x=40": "x=4000"}, "2048"),
         ({"x=40": "x=40, bounds=2048", "r3": "r16"}, "needs 17 registers"),
+        ({"blocks=2": "blocks=4 * 9223372036854775807"}, ":5: a launch of .* is over the limit"),
         ({'"sums"': '"sum"'}, "sums"),
         ({"950PR": "910B1"}, "910B1"),
         ({"tmov.i32 r0, p0": "tmov.i32 p0, 1"}, "must be a register"),
@@ -73,3 +74,9 @@ def test_a_wrong_listing_is_refused(edits, words):
         text = text.replace(old, new)
     with pytest.raises(ListingError, match=words):
         triangles(text)
+
+
+def test_an_estimate_refuses_a_tensor_that_no_chip_could_hold():
+    listing = parse_listing(TRIANGLES.replace("[2, 40]", f"[{10**18}, 40]"))
+    with pytest.raises(ListingError, match=":4: Y takes 160,000,000,000,000,000,000 bytes"):
+        Simulator(listing, load_platform(listing.platform)).estimate({})

@@ -40,6 +40,24 @@ def test_a_region_is_ordered_like_other_vector_work(build, rng, keywords, schedu
     assert kernel.estimate().cycles == kernel.profile(x).cycles
 
 
+def test_an_estimate_computes_the_product_that_steers_threads(build):
+    @T.prim_func
+    def main(A: T.Tensor((32, 16), "float16"), Y: T.Tensor((64,), "int32")):
+        with T.Kernel(1, is_npu=True) as (_, vid):
+            a, c = T.alloc_L1((32, 16), "float16"), T.alloc_L0C((32, 32), "float32")
+            trips = T.alloc_ub((16, 32), "float32")
+            T.copy(A, a)
+            T.gemm_v0(a, a, c, transpose_B=True, init=True)
+            T.copy(c[vid * 16, 0], trips)
+            with T.SimtVF(threads=32):
+                for i in T.serial(T.int32(trips[0, 0])):
+                    Y[vid * 32 + T.get_thread_binding()] += i
+
+    kernel = build(main, out_idx=[], pass_configs=AUTO | {"tl.ascend_auto_cv_combine": True})
+    a, y = np.ones((32, 16), np.float16), np.zeros(64, np.int32)
+    assert kernel.profile(a, y).cycles == kernel.estimate(A=a).cycles and (y == sum(range(16))).all()
+
+
 def test_a_region_races_with_copies_that_nothing_orders(build):
     with pytest.raises(tilelang.KernelFault, match=r"call_simt .* reads bytes 0 to 255 of x, and copy_gm_ub.*set_flag"):
         build(reverse_rows())(np.zeros((12, 64), np.float32))

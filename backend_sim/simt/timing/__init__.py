@@ -7,12 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from backend_sim.native import I64, grown, native, view
+from backend_sim.native import I64, native, view
 from backend_sim.native.intrinsics import popcount
 from backend_sim.simt.counters import Counter, ThreadCounters
 from backend_sim.simt.timing.replay import replay
 from backend_sim.simt.timing.state import Chip
-from backend_sim.timing import l2
 from backend_sim.timing.chip import VECTOR, Program
 from backend_sim.timing.chip import Chip as PipesChip
 from backend_sim.trace import ThreadTrace
@@ -34,8 +33,7 @@ def time_calls(trace: ThreadTrace, pipes: PipesChip, platform: Platform, instruc
     chip = Chip(platform, memory, trace, order, np.searchsorted((trace.streams % cores)[order], np.arange(cores + 1)))
     chip.moved = pipes.moved
     while not replay(chip, _EPOCHS_PER_CALL):
-        if l2.needs_room(cache := memory.l2):
-            cache.held, cache.dirty = (grown(counts, 4 * len(counts)) for counts in (cache.held, cache.dirty))
+        memory.l2.make_room()
     is_call = np.isin(np.arange(len(program.varying)) % instructions, list(trace.functions)).astype(np.int64)
     cycles = np.empty(len(order), np.int64)
     cycles[order] = chip.durations

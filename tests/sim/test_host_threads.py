@@ -40,7 +40,7 @@ ENDINGS = {
 @pytest.mark.parametrize("case", ENDINGS)
 def test_threads_change_no_value_finding_or_cycle(native_kernel, monkeypatch, case):
     (ending, is_independent), threaded, computing = ENDINGS[case], [], simulator.computing
-    monkeypatch.setattr("backend_sim.threads.LEAST_BYTES", 0)
+    monkeypatch.setattr("backend_sim.host_threads.LEAST_BYTES", 0)
     monkeypatch.setattr(simulator, "computing", lambda *args: threaded.append(args[-1]) or computing(*args))
     program, outcomes = native_kernel(GATHER + ending, tensors=TENSORS, blocks=61, launches=2), []
     for threads in (1, 3):
@@ -51,7 +51,7 @@ def test_threads_change_no_value_finding_or_cycle(native_kernel, monkeypatch, ca
 
 
 def test_a_rehearsal_reports_nothing_when_checks_are_off(native_kernel, monkeypatch):
-    monkeypatch.setattr("backend_sim.threads.LEAST_BYTES", 0)
+    monkeypatch.setattr("backend_sim.host_threads.LEAST_BYTES", 0)
     program = native_kernel(GATHER + ENDINGS["a race within a block"][0], "mov r0, 0", tensors=TENSORS, blocks=8)
     assert "race" in program.run(threads=2).kinds
     assert program.run(threads=2, checks=False).kinds == [] and program["Y"][:8].all()
