@@ -141,14 +141,16 @@ def compilation(floor: float) -> None:
 
 def scaled_call(make: Callable[[int], Workload], scale: int) -> tuple[float, int]:
     workload = make(scale)
-    kernel = workload.kernel()
+    kernel = workload.kernel().with_options(threads=1)
     tensors = sum(int(np.prod(param.shape)) * np.dtype(param.dtype).itemsize for param in kernel.params)
-    return best_seconds(lambda: kernel(*workload.inputs), 3), peak_bytes() - tensors
+    return best_seconds(lambda: kernel(*workload.inputs), 3, time.process_time), peak_bytes() - tensors
 
 
 def scaling() -> None:
-    table("Ten times the work", "Time, over that at the usual size", "Peak memory beyond the tensors, at both sizes")
-    for make in (*MAIN_WORKLOADS, workloads.sparse_attention):
+    table(
+        "Ten times the work", "CPU time, over that at the usual size", "Peak memory beyond the tensors, at both sizes"
+    )
+    for make in (*MAIN_WORKLOADS, workloads.histogram, workloads.sparse_attention, workloads.register_softmax):
         (usual, usual_peak), (large, large_peak) = (in_own_process(scaled_call, make, scale) for scale in (1, 10))
         row(make().name, over(large, usual), f"{usual_peak / 1e6:,.0f} and {large_peak / 1e6:,.0f} MB")
 

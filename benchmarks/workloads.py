@@ -10,6 +10,7 @@ import tilelang
 import tilelang.language as T
 from samples.flash_attention import flash_attention
 from samples.matmul import matmul
+from samples.softmax import softmax
 
 AUTO_SYNC = {tilelang.PassConfigKey.TL_ASCEND_AUTO_SYNC: True}
 
@@ -151,3 +152,15 @@ def sparse_attention(scale: int = 1) -> Workload:
     return Workload(
         "sparse attention", lambda: gathered_attention(queries, keys, chosen, dim), (*inputs, rows), _gathered
     )
+
+
+def _softmax(x: np.ndarray) -> np.ndarray:
+    weights = np.exp(x.astype(np.float32) - x.max(axis=-1, keepdims=True))
+    return (weights / weights.sum(axis=-1, keepdims=True)).astype(np.float16)
+
+
+def register_softmax(scale: int = 1) -> Workload:
+    def kernel() -> tilelang.JITKernel:
+        return tilelang.compile(softmax.__wrapped__(M=2048 * scale), -1, platform="A5", pass_configs=AUTO_SYNC)
+
+    return Workload("softmax in registers", kernel, _random(1, 2048 * scale, 1024), _softmax)
