@@ -49,6 +49,39 @@ def test_a_loop_primes_one_flag_for_each_version(stages, trips):
     assert sync_of(kernel)["set_flag.v.mte2"] == stages + 1 and "barrier.all" not in sync_of(kernel)
 
 
+def first_row_then_loop(use):
+    @T.prim_func
+    def main(A: T.Tensor((5, 64), F32), n: T.int32, C: T.Tensor(64, F32)):
+        with T.Kernel(1, is_npu=True, threads=1) as _:
+            first, row, total = T.alloc_ub(64, F32), T.alloc_ub(64, F32), T.alloc_ub(64, F32)
+            T.tile.fill(total, 0)
+            T.copy(A[4, :], first)
+            for i in range(T.min(n, 4)):
+                if use == "read before the load":
+                    T.tile.add(total, total, first)
+                T.copy(A[i, :], row)
+                T.tile.add(total, total, row)
+                if use == "read after the load":
+                    T.tile.add(total, total, first)
+                if use == "overwritten":
+                    T.copy(total, first)
+            T.copy(first if use == "overwritten" else total, C)
+
+    return build(main, pass_configs=AUTO_SYNC)
+
+
+@pytest.mark.parametrize(
+    ("use", "flags"), [("read after the load", 1), ("read before the load", 2), ("overwritten", 2)]
+)
+def test_a_loops_own_flag_serves_an_earlier_load_only_if_every_read_follows_it(use, flags):
+    kernel, a = first_row_then_loop(use), whole_numbers((5, 64), F32)
+    for trips in (0, 1, 4):
+        share_of_first = trips == 0 if use == "overwritten" else trips
+        np.testing.assert_array_equal(kernel(a, trips), a[:trips].sum(axis=0) + share_of_first * a[4])
+        assert not kernel.findings
+    assert sync_of(kernel)["set_flag.mte2.v"] == flags
+
+
 def test_slots_that_the_author_indexes_are_seen_to_be_apart():
     def summed(slots):
         @T.prim_func

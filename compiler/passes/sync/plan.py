@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 
 from compiler.analysis.dependence import Dependence, Dependences, drains_all_pipes
 from compiler.analysis.ranges import trip_count
 from compiler.ir.build import constant
-from compiler.ir.nodes import For, Instr, Op, Stmt
+from compiler.ir.nodes import Buffer, For, Instr, Op, Stmt
 from compiler.ir.traverse import blocks_of, buffers_in, statements
 from compiler.operations.sync import FENCE, SET_FLAG, WAIT_FLAG
 from compiler.passes.sync.order import Link, Order, Tick, at
@@ -37,6 +38,8 @@ class _Need:
     sink: int
     distance: int
     loc: Location | None
+    awaited: frozenset[Pipe]
+    """The pipes whose earlier work the sink's own sync already waits for."""
 
 
 def plan_block(
@@ -57,6 +60,10 @@ def plan_block(
     def end(need: _Need) -> int:
         return need.distance * order.period + at(need.sink, Tick.DURING)
 
+    def is_met_inside(need: _Need) -> bool:
+        entry = need.distance * order.period + at(need.sink, Tick.BEFORE)
+        return any(pipe is need.src or order.arrival(need.src, start(need), pipe) <= entry for pipe in need.awaited)
+
     for position, stmt in enumerate(graph.block):
         if isinstance(stmt, Op) and stmt.operation is FENCE:
             link = Link(
@@ -64,12 +71,13 @@ def plan_block(
             )
             if has_flag(core, link.src, link.dst):
                 _add_flag(plan, link)
-    needs = _needs(graph, must_order)
-    # Only a shorter link can imply another, so taking the shortest first leaves none that is implied.
+    needs = _needs(graph, must_order, inner, prefetched)
+    # Only a shorter link can imply another, or one to a pipe that the sink awaits, so those are taken first.
     for need in sorted(
-        (n for n in needs if n.src is not n.dst), key=lambda n: (end(n) - start(n), n.sink, n.src, n.dst)
+        (n for n in needs if n.src is not n.dst),
+        key=lambda n: (end(n) - start(n), n.sink, len(n.awaited), n.src, n.dst),
     ):
-        if order.guarantees(need.src, start(need), need.dst, end(need)):
+        if order.guarantees(need.src, start(need), need.dst, end(need)) or is_met_inside(need):
             continue
         if need.dst is Pipe.S:
             time = at(need.sink, Tick.STALL)
@@ -98,16 +106,43 @@ def _add_flag(plan: Plan, link: Link) -> None:
     plan.order.links.append(link)
 
 
-def _needs(graph: Dependences, must_order: Callable[[Dependence], bool]) -> list[_Need]:
+def _needs(
+    graph: Dependences, must_order: Callable[[Dependence], bool], inner: dict[int, Plan], prefetched: int
+) -> list[_Need]:
     """For each statement and pair of pipes, the nearest conflict; it covers the earlier ones."""
-    nearest: dict[tuple[Pipe, Pipe, int], _Need] = {}
+
+    @cache
+    def awaited_by(sink: int, buffer: Buffer, pipe: Pipe) -> frozenset[Pipe]:
+        return _awaited(graph.inner[sink], buffer, pipe, inner)
+
+    nearest: dict[tuple, _Need] = {}
     for source, sink, edge in graph.edges():
         if must_order(edge) and not _is_ordered_by_its_reader(graph.block[sink], edge):
-            need = _Need(edge.source.pipe, source, edge.sink.pipe, sink, edge.distance, work_line(graph.block[sink]))
-            known = nearest.setdefault((need.src, need.dst, sink), need)
+            src, dst = edge.source.pipe, edge.sink.pipe
+            # Later conflicts are ordered through a write, so it needs its flag even when it does not run.
+            only_if_it_runs = not edge.sink.writes and dst not in (src, Pipe.S) and sink >= prefetched
+            awaited = awaited_by(sink, edge.sink.buffer, dst) if only_if_it_runs else frozenset()
+            need = _Need(src, source, dst, sink, edge.distance, work_line(graph.block[sink]), awaited)
+            known = nearest.setdefault(key := (src, dst, sink, awaited), need)
             if (need.distance, -need.source) < (known.distance, -known.source):
-                nearest[need.src, need.dst, sink] = need
+                nearest[key] = need
     return list(nearest.values())
+
+
+def _awaited(blocks: list[Dependences], buffer: Buffer, pipe: Pipe, plans: dict[int, Plan]) -> frozenset[Pipe]:
+    """The pipes whose work before a loop or branch is complete before each use of `buffer` on `pipe` in its `blocks`.
+
+    No trip count matters: on every path to a use, the flag is both set and awaited after the statement begins.
+    """
+    common: frozenset[Pipe] | None = None
+    for block in blocks:
+        for position, accesses in enumerate(block.accesses):
+            if any(access.pipe is pipe and access.buffer == buffer for access in accesses):
+                order, use = plans[id(block)].order, at(position, Tick.DURING)
+                here = {src for src in {link.src for link in order.links} if order.arrival(src, 0, pipe) <= use}
+                found = _awaited(block.inner[position], buffer, pipe, plans) | here
+                common = found if common is None else common & found
+    return common or frozenset()
 
 
 def _is_ordered_by_its_reader(sink: Stmt, edge: Dependence) -> bool:
@@ -128,7 +163,8 @@ def _add_existing(graph: Dependences, core: Core, order: Order, inner: dict[int,
         elif isinstance(stmt, For) and trip_count(stmt):
             body = graph.inner[position][0]
             own = inner[id(body)]
-            for src, dst in sorted({(link.src, link.dst) for link in own.flags if not link.distance}):
+            certain = (link for link in own.order.links if not link.distance and link.dst is not Pipe.S)
+            for src, dst in sorted({(link.src, link.dst) for link in certain}):
                 covers_the_loop = own.order.arrival(src, 0, dst) <= _first_work(body, dst)
                 order.links.append(Link(src, before, dst, during if covers_the_loop else after))
         for flag in statements((stmt,)):
