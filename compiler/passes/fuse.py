@@ -21,8 +21,8 @@ from compiler.analysis.dependence import Dependences
 from compiler.analysis.ranges import kernel_ranges, trip_count
 from compiler.analysis.regions import share_bytes
 from compiler.errors import CompileError
-from compiler.ir.arithmetic import Ranges, compare, minimum
-from compiler.ir.build import ONE, TRUE, ZERO, Names, cast, expr, whole
+from compiler.ir.arithmetic import Ranges, all_of, compare, minimum
+from compiler.ir.build import ONE, TRUE, ZERO, Names, call, cast, const, expr, whole
 from compiler.ir.nodes import (
     Assign,
     Block,
@@ -58,7 +58,7 @@ from compiler.operations.matrix import GEMM
 from compiler.operations.record import with_arguments
 from compiler.operations.reduce import REDUCE
 from compiler.options import Context
-from compiler.passes.simplify import simplify_block
+from compiler.passes.simplify import simplify_block, sink_bindings
 from compiler.passes.vector_tiles.distribute import distributed
 from compiler.passes.vector_tiles.flow import flow_of
 from compiler.passes.vector_tiles.nest import nests_of
@@ -141,7 +141,7 @@ def _as_loops(block: Block, ranges: Ranges, names: Names) -> Iterator[Stmt]:
                     var: replace(var, name=names.fresh(var.name)) for var in sorted(assigned_in(stmt.body), key=repr)
                 }
                 body = substitute(stmt.body, {**own, stmt.var: stmt.start + trip})
-                yield from _as_loops(simplify_block(body, ranges), ranges, names)
+                yield from _as_loops(sink_bindings(simplify_block(body, ranges)), ranges, names)
         else:
             yield stmt
 
@@ -160,8 +160,16 @@ def _loop_over(dst: View, value: Expr, stmt: Stmt, names: Names) -> Parallel:
         return tuple(start + steps.get(axis, ZERO) for axis, start in enumerate(view.origin))
 
     extents = (minimum(dst.extents[d], src.extents[s]) for d, s in zip(*axes, strict=True))
-    value = rewrite(value, partial(_replacing, source, Load(src.buffer, indices(src, axes[1]))))
-    store = Store(dst.buffer, indices(dst, axes[0]), cast(value, dst.buffer.dtype), loc=stmt.loc)
+    load = Load(src.buffer, indices(src, axes[1]))
+    value = cast(rewrite(value, partial(_replacing, source, load)), dst.buffer.dtype)
+    zero = const(0, dst.buffer.dtype)
+    if isinstance(stmt, Op) and stmt.args.get("pad", zero) != zero:  # a load outside its tensor gives 0 by itself
+        limits = zip(load.indices, src.buffer.shape, strict=True)
+        inside = all_of(
+            test for index, size in limits for test in (compare("ge", index, 0), compare("lt", index, size))
+        )
+        value = call("select", inside, value, stmt["pad"], dtype=dst.buffer.dtype)
+    store = Store(dst.buffer, indices(dst, axes[0]), value, loc=stmt.loc)
     return Parallel(tuple(variables), tuple(extents), (store,), loc=stmt.loc)
 
 

@@ -13,6 +13,7 @@ from itertools import islice
 from typing import Any
 
 from compiler.analysis.ranges import after, inside, kernel_ranges
+from compiler.analysis.regions import share_bytes
 from compiler.errors import CompileError
 from compiler.ir.arithmetic import Ranges, all_of, as_index, bounds, compare
 from compiler.ir.build import FALSE, TRUE, Names, call, cast
@@ -39,6 +40,7 @@ from compiler.ir.traverse import (
     assigned_in,
     blocks_of,
     buffers_in,
+    find,
     is_pure,
     map_blocks,
     map_operands,
@@ -51,11 +53,12 @@ from compiler.options import Context
 from isa_spec.dtypes import DType
 
 _LARGEST_INLINED = 40  # nodes; chains such as x = x ^ (x >> 13) would otherwise double at each step
+_KEEP_IN_A_TENSOR = "store it in a tensor from T.alloc_global, and read that where it is needed"
 
 
 def run(kernel: Kernel, context: Context) -> Kernel:
     body = rewrite_statements(kernel.body, lambda stmt: _structure(stmt, context.names))
-    body = _sink_bindings(simplify_block(body, kernel_ranges(kernel)))
+    body = sink_bindings(simplify_block(body, kernel_ranges(kernel)))
     return replace(kernel, body=prune(body, keep=lambda stmt: isinstance(stmt, While | Launch)))
 
 
@@ -107,7 +110,7 @@ def _is_small(value: Expr) -> bool:
     return len(list(islice(walk(value), _LARGEST_INLINED + 1))) <= _LARGEST_INLINED
 
 
-def _sink_bindings(body: Block) -> Block:
+def sink_bindings(body: Block) -> Block:
     """Bindings made outside any launch exist on no core, so each statement that follows takes them in."""
     bindings: list[Assign] = []
     result: list[Stmt] = []
@@ -118,12 +121,20 @@ def _sink_bindings(body: Block) -> Block:
         for binding in reversed(bindings):
             if is_pure(binding.value) and not binding.var.mutable:
                 stmt = substitute(stmt, {binding.var: binding.value})
-            elif isinstance(stmt, Launch | Parallel) and not result:
-                stmt = replace(stmt, body=(binding, *stmt.body))
+            elif result or not isinstance(stmt, Launch | Parallel):
+                message = "a value read from memory cannot be kept from one launch to another"
+                raise CompileError(message, binding.loc, _KEEP_IN_A_TENSOR)
+            elif isinstance(stmt, Parallel) and _overwrites(stmt, binding.value):
+                message = "a value read from memory cannot be kept through a loop that writes the same tensor"
+                raise CompileError(message, binding.loc, _KEEP_IN_A_TENSOR)
             else:
-                raise CompileError("a value read from memory cannot be kept from one launch to another", binding.loc)
+                stmt = replace(stmt, body=(binding, *stmt.body))
         result.append(stmt)
     return tuple(result)
+
+
+def _overwrites(loop: Parallel, value: Expr) -> bool:
+    return any(share_bytes(store.buffer, read) for store in find(loop, Store) for read in buffers_in(value))
 
 
 def _structure(stmt: Stmt, names: Names) -> Iterator[Stmt]:

@@ -217,3 +217,13 @@ def test_copies_between_tensors_convert_and_place():
     a, expected = random((30, 50), "float32"), np.full((40, 100), -1, np.float16)
     expected[5:35] = np.tile(a, 2)
     np.testing.assert_array_equal(build(main)(a), expected)
+
+
+@pytest.mark.parametrize("opt_level", [0, 1])
+def test_a_copy_that_passes_its_tensors_edge_pads_as_it_is_told(opt_level):
+    @T.prim_func
+    def main(A: T.Tensor((3, 60), "float32"), B: T.Tensor((4, 64), "float32")):
+        T.copy(A[0:4, 0:64], B, pad_value=7)
+
+    a = random((3, 60), "float32")
+    np.testing.assert_array_equal(build(main, opt_level=opt_level)(a), np.pad(a, ((0, 1), (0, 4)), constant_values=7))

@@ -13,6 +13,7 @@ from functools import partial
 
 from compiler.analysis.access import is_requirement
 from compiler.analysis.ranges import inside, kernel_ranges
+from compiler.analysis.taint import tainted_by
 from compiler.errors import CompileError
 from compiler.ir.arithmetic import Ranges
 from compiler.ir.build import ZERO
@@ -20,6 +21,7 @@ from compiler.ir.nodes import (
     Assign,
     Block,
     Buffer,
+    For,
     Instr,
     Kernel,
     Launch,
@@ -44,6 +46,7 @@ from compiler.ir.traverse import (
     statements,
     substitute,
     uses,
+    with_blocks,
 )
 from compiler.operations import sync
 from compiler.options import Context
@@ -134,6 +137,8 @@ class _Tagger:
 
     def tag(self, block: Block, scope: Core | None, vector_control: bool = False) -> Iterator[Stmt]:
         for stmt in block:
+            if isinstance(stmt, For | While):
+                self._note_carried_values(stmt)
             on_vector = vector_control or any(map(self._is_vector_value, operands_of(stmt)))
             if isinstance(stmt, Scope):
                 if scope in (None, stmt.core):
@@ -149,6 +154,12 @@ class _Tagger:
                 yield stmt
             else:
                 yield from self._place(stmt, scope, on_vector)
+
+    def _note_carried_values(self, loop: Stmt) -> None:
+        """A variable that takes a vector core's value late in one trip still has it early in the next."""
+        in_ub = filter(_reads_ub, buffers_in(loop))
+        tainted = tainted_by((loop,), [*self.vector_values, *in_ub])
+        self.vector_values |= {var for var in tainted if isinstance(var, Var) and var.mutable}
 
     def _is_vector_value(self, value: Node) -> bool:
         return uses(value, self.vector_values) or _reads_ub(value)
@@ -188,13 +199,23 @@ def _project(block: Block, core: Core) -> Iterator[Stmt]:
 
 
 def _without_ub(block: Block, unknown: set[Node]) -> Iterator[Stmt]:
-    """The cube stream without what follows from UB values, which that core cannot read."""
+    """The cube stream without what follows from UB values, which that core cannot read.
+
+    `unknown` holds the variables that may have such a value, and follows them to the block's end.
+    """
     for stmt in block:
+        if isinstance(stmt, For | While) and (_reads_ub(stmt) or uses(stmt, unknown)):
+            while not (carried := _nested_without_ub(stmt, unknown)[1]) <= unknown:
+                unknown |= carried  # one trip leaves these to the next
         inputs = [stmt.value] if isinstance(stmt, Assign) else operands_of(stmt)
         if is_direct_copy(stmt):  # it only writes to UB
             inputs = [operand for operand in inputs if not (isinstance(operand, View) and operand.buffer.handoff)]
         if not any(_reads_ub(value) or uses(value, unknown) for value in inputs):
-            yield map_blocks(stmt, lambda inner: _without_ub(inner, unknown))
+            kept, inside_it = _nested_without_ub(stmt, unknown)
+            unknown |= inside_it
+            if isinstance(stmt, Assign):
+                unknown.discard(stmt.var)
+            yield kept
             continue
         for lost in statements((stmt,)):
             if isinstance(lost, Assign):
@@ -202,3 +223,10 @@ def _without_ub(block: Block, unknown: set[Node]) -> Iterator[Stmt]:
             elif (_only_core(lost) is Core.CUBE or is_direct_copy(lost)) and _has_work((lost,)) and not blocks_of(lost):
                 message = "this runs on the cube core, but depends on a value in UB, which only vector cores can read"
                 raise CompileError(message, lost.loc, "read the value from GM instead")
+
+
+def _nested_without_ub(stmt: Stmt, unknown: set[Node]) -> tuple[Stmt, set[Node]]:
+    """A statement with `_without_ub` done to its blocks, and what is unknown at the end of any of them."""
+    ends = [set(unknown) for _ in blocks_of(stmt)]
+    blocks = [tuple(_without_ub(inner, end)) for inner, end in zip(blocks_of(stmt), ends, strict=True)]
+    return with_blocks(stmt, blocks), set().union(*ends)

@@ -3,8 +3,9 @@
     for i, j in parallel(8, 64):        ->    c[0:8, 0:64] = a[0:8, 0:64] * column(s[0:8])
         c[i, j] = a[i, j] * s[i]
 
-It tries the last two axes as lanes, then each alone with the others as loops. The result is always that of the
-plain nested loop, whether or not the iterations really are independent. GM operands go through scratch in UB.
+It tries the last two axes as lanes, then each alone with the others as loops. The result is that of the plain
+nested loop, whether or not the iterations really are independent; but an assignment from GM to L1 loads the whole
+tile, as the language defines. GM operands go through scratch in UB.
 """
 
 from collections.abc import Iterator

@@ -118,11 +118,10 @@ class LaneBody:
         if not uses(stmt.value, self._vars) and condition == TRUE:
             self._out.append(stmt)
             return stmt.var
-        stores = find(rest, Store)
-        overwritten = any(share_bytes(s.buffer, read) for s in stores for read in buffers_in(stmt.value))
+        overwritten = any(share_bytes(s.buffer, read) for s in find(rest, Store) for read in buffers_in(stmt.value))
         indexes = any(uses(index, [stmt.var]) for item in element_accesses(rest) for index in item.indices)
         cheap = readers <= 1 or indexes or not isinstance(stmt.value, Call)
-        if cheap and (not overwritten or (len(stores) == 1 and rest[-1] == stores[0])):
+        if cheap and (not overwritten or (_stores_once(rest) and isinstance(rest[-1], Store))):
             return cast(stmt.value, stmt.var.dtype)
         return self._keep(stmt.value, stmt.var.dtype, stmt.var.name, condition)
 
@@ -144,7 +143,7 @@ class LaneBody:
             self.axes = outer
             return
         test = stmt.condition
-        if buffers_in(test) and len(find((stmt,), Store)) > 1:
+        if buffers_in(test) and not _stores_once((stmt,)):
             test = self._keep(test, DType.BOOL, "taken", condition)
         for body, holds in ((stmt.then, test), (stmt.orelse, call("not", test))):
             self._out += self.convert(body, holds if condition == TRUE else call("and", condition, holds))
@@ -275,6 +274,15 @@ class LaneBody:
     def _is_safe(self, load: Load) -> bool:
         limits = zip(load.indices, load.buffer.shape, strict=True)
         return all(compare("ge", i, 0, self.ranges) == compare("lt", i, n, self.ranges) == TRUE for i, n in limits)
+
+
+def _stores_once(block: Block) -> bool:
+    """Whether a lane stores at most once, so that no store can change what another's operands read.
+
+    Two calls of a macro give equal statements, which `find` would count as one.
+    """
+    stores = [stmt for stmt in statements(block) if isinstance(stmt, Store)]
+    return len(stores) <= 1 and not any(find(loop, Store) for loop in find(block, For))
 
 
 def _bare(value: Expr) -> Load | None:
