@@ -13,6 +13,9 @@ SAMPLES = (
 )
 KERNELS = {
     **{name: (f"samples.{name}", {}) for name in SAMPLES.split()},
+    "barriers": ("samples.barriers:gate", {}),
+    "batched_launches": ("samples.batched_launches:network", {}),
+    "quant_matmul's dequantise": ("samples.case_studies.quant_matmul:dequantise", {"M": 1024, "N": 1024}),
     "ops.matmul": ("tilelang.ops:matmul", {"M": 2048, "N": 2048, "K": 2048}),
     "ops.quant_matmul": ("tilelang.ops:quant_matmul", {"M": 2048, "N": 2048, "K": 2048}),
     "ops.flash_attention": (

@@ -14,13 +14,11 @@ from compiler.interpreter.memory import Box, Indices, Space, element_offsets, ga
 from compiler.interpreter.values import Evaluator
 from compiler.ir.functions import cast
 from compiler.ir.nodes import Buffer, Const, Expr, Var, View
+from compiler.operations.sync import ACROSS_BLOCKS, VECTOR_PAIR, WITHIN_BLOCK
 from isa_spec.dtypes import DType
 from isa_spec.machine import CROSS_IDS, INTRA_MODE, Arch, Core, Memory
 from isa_spec.numerics import Rounding, bits_float, convert
 from isa_spec.record import INITIAL_STATE
-
-BLOCK_MODE, VECTOR_PAIR_MODE, SAME_KIND_MODE = 2, 1, 0
-"""The modes of a cross-core signal."""
 
 
 @dataclass(eq=False)
@@ -197,15 +195,15 @@ class CoreState:
         self.waiting = what, ready
 
     def signal(self, flag: int, mode: int | None = None) -> None:
-        self.count(("signal", flag, BLOCK_MODE if mode is None else mode))
+        self.count(("signal", flag, WITHIN_BLOCK if mode is None else mode))
 
     def await_signal(self, flag: int) -> None:
         """Consume a signal. In each mode one arrives when all the cores that the mode names have sent theirs."""
         needed = self.count(("await", flag))
         senders = {
-            BLOCK_MODE: self.partners,
-            VECTOR_PAIR_MODE: [core for core in self.block_cores if core.kind is self.kind is Core.VECTOR],
-            SAME_KIND_MODE: [core for core in self.launch_cores if core.kind is self.kind],
+            WITHIN_BLOCK: self.partners,
+            VECTOR_PAIR: [core for core in self.block_cores if core.kind is self.kind is Core.VECTOR],
+            ACROSS_BLOCKS: [core for core in self.launch_cores if core.kind is self.kind],
         }
 
         def arrived(mode: int) -> int:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from compiler.ir.functions import FUNCTIONS, PREDICATES, apply
-from compiler.ir.nodes import Address, Block, Buffer, Call, Const, Expr, For, Instr, Layout, Mask, Var, View
+from compiler.ir.nodes import Address, Block, Buffer, Call, Const, Expr, For, Instr, Layout, Load, Mask, Var, View
 from compiler.ir.thread_functions import THREAD_FUNCTIONS
 from isa_spec.dtypes import DType
 from isa_spec.instructions import OPCODES
@@ -75,6 +75,21 @@ def view(buffer: Buffer, origin: Sequence[Expr | int], extents: Sequence[Expr | 
 
 def whole(buffer: Buffer) -> View:
     return View(buffer, (ZERO,) * len(buffer.shape), buffer.shape)
+
+
+def long_axes(box: View) -> list[int]:
+    """The axes whose extent is not the constant 1."""
+    return [axis for axis, extent in enumerate(box.extents) if extent != ONE]
+
+
+def long_extents(box: View) -> list[Expr]:
+    return [box.extents[axis] for axis in long_axes(box)]
+
+
+def element_at(box: View, steps: Iterable[Expr]) -> Load:
+    """The element that lies so many steps from a view's origin, along each of its long axes."""
+    moves = dict(zip(long_axes(box), steps, strict=True))
+    return Load(box.buffer, tuple(start + moves[n] if n in moves else start for n, start in enumerate(box.origin)))
 
 
 def fractal_layout(memory: Memory, arch: Arch) -> Layout:

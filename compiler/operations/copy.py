@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from compiler.ir.build import ONE, ZERO
+from compiler.ir.build import ZERO, long_axes
 from compiler.ir.functions import cast
 from compiler.ir.nodes import Op, View
 from compiler.operations.record import operation, with_arguments
@@ -82,14 +82,10 @@ def _send(core: CoreState, op: Op) -> None:
         COPY.meaning(core.reaching(number), with_arguments(op, src=part, receiver=None))
 
 
-def _long_axes(view: View) -> list[int]:
-    return [axis for axis, extent in enumerate(view.extents) if extent != ONE]
-
-
 def _paired(core: CoreState, leader: View, follower: View) -> tuple[Indices, Indices]:
     """Every element of `leader`, and for each the element that it meets when laid on `follower` from the top-left."""
     lead, follow = core.box(leader), core.box(follower)
-    own, other = _long_axes(leader), _long_axes(follower)
+    own, other = long_axes(leader), long_axes(follower)
     last = len(lead.extents) - 1
     if len(other) > 1 and own and own[-1] != last and len(own) < len(other):
         own.append(last)  # a column stays a column where the other side has rows

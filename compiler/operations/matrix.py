@@ -14,6 +14,9 @@ from isa_spec.footprint import Use
 if TYPE_CHECKING:
     from compiler.interpreter.core import CoreState
 
+SELF_ORDERING_FRACTALS = 10
+"""Multiplies into a smaller accumulator need a barrier between them."""
+
 
 def _accumulator_use(op: Op, name: str) -> Use | None:
     return Use.WRITE if name == "c" and op.flag("init") else None

@@ -11,6 +11,9 @@ from compiler.operations.record import operation
 if TYPE_CHECKING:
     from compiler.interpreter.core import CoreState
 
+ACROSS_BLOCKS, VECTOR_PAIR, WITHIN_BLOCK = 0, 1, 2
+"""The modes of a cross-core signal: among all cores of a kind, a block's vector cores, and its two kinds of core."""
+
 
 @operation("set_flag")
 def SET_FLAG(core: CoreState, op: Op) -> None:

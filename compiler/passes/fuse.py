@@ -22,7 +22,20 @@ from compiler.analysis.ranges import kernel_ranges, trip_count
 from compiler.analysis.regions import share_bytes
 from compiler.errors import CompileError
 from compiler.ir.arithmetic import Ranges, all_of, compare, minimum
-from compiler.ir.build import ONE, TRUE, ZERO, Names, call, cast, const, expr, whole
+from compiler.ir.build import (
+    ONE,
+    TRUE,
+    ZERO,
+    Names,
+    call,
+    cast,
+    const,
+    element_at,
+    expr,
+    long_axes,
+    long_extents,
+    whole,
+)
 from compiler.ir.nodes import (
     Assign,
     Block,
@@ -150,17 +163,10 @@ def _loop_over(dst: View, value: Expr, stmt: Stmt, names: Names) -> Parallel:
     """`value` reads one view at most."""
     (source,) = find(value, Lanes) or [Lanes(dst)]
     src = source.view
-    axes = [[n for n, extent in enumerate(view.extents) if extent != ONE] for view in (dst, src)]
-    if len(axes[0]) != len(axes[1]):
+    if len(long_axes(dst)) != len(long_axes(src)):
         raise CompileError("a copy between tensors needs the same number of long axes on both sides", stmt.loc)
-    variables = [Var(names.fresh("i")) for _ in axes[0]]
-
-    def indices(view: View, long_axes: list[int]) -> tuple[Expr, ...]:
-        steps = dict(zip(long_axes, variables, strict=True))
-        return tuple(start + steps.get(axis, ZERO) for axis, start in enumerate(view.origin))
-
-    extents = (minimum(dst.extents[d], src.extents[s]) for d, s in zip(*axes, strict=True))
-    load = Load(src.buffer, indices(src, axes[1]))
+    variables = [Var(names.fresh("i")) for _ in long_axes(dst)]
+    extents, load = map(minimum, long_extents(dst), long_extents(src)), element_at(src, variables)
     value = cast(rewrite(value, partial(_replacing, source, load)), dst.buffer.dtype)
     zero = const(0, dst.buffer.dtype)
     if isinstance(stmt, Op) and stmt.args.get("pad", zero) != zero:  # a load outside its tensor gives 0 by itself
@@ -169,7 +175,7 @@ def _loop_over(dst: View, value: Expr, stmt: Stmt, names: Names) -> Parallel:
             test for index, size in limits for test in (compare("ge", index, 0), compare("lt", index, size))
         )
         value = call("select", inside, value, stmt["pad"], dtype=dst.buffer.dtype)
-    store = Store(dst.buffer, indices(dst, axes[0]), value, loc=stmt.loc)
+    store = Store(dst.buffer, element_at(dst, variables).indices, value, loc=stmt.loc)
     return Parallel(tuple(variables), tuple(extents), (store,), loc=stmt.loc)
 
 

@@ -25,7 +25,8 @@ from compiler.passes.banks import Clashes, clear_of_conflicts
 from isa_spec.formula import round_up
 from isa_spec.machine import Arch, Memory, Pipe
 
-_RESERVED_ON_A_CARD = 256
+RESERVED_ON_A_CARD = 256
+"""Bytes of L1, and on A2 of UB, that TileLang-Ascend cannot use."""
 
 
 def run(kernel: Kernel, context: Context) -> Kernel:
@@ -82,7 +83,7 @@ def _note_reserved_bytes(lifetimes: Mapping[Buffer, Lifetime], memory: Memory, r
         sizes = {buffer: buffer.version_bytes for buffer in lifetimes if not buffer.temporary and not buffer.pinned}
         ends = ((buffer.address or 0) + buffer.bytes for buffer in lifetimes if buffer.pinned)
         needed = max([peak_bytes(lifetimes, sizes) if reuse else sum(sizes.values()), *ends])
-        if needed > (usable := context.platform.capacity[memory] - _RESERVED_ON_A_CARD):
+        if needed > (usable := context.platform.capacity[memory] - RESERVED_ON_A_CARD):
             message = (
                 f"the buffers take {needed:,} bytes of {memory.upper()}, but TileLang-Ascend can use only {usable:,}"
             )

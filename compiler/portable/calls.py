@@ -14,7 +14,7 @@ from compiler.operations.printing import pieces_of
 from compiler.options import Context
 from compiler.portable.omissions import unsayable
 from compiler.portable.places import Places
-from compiler.portable.plain import STRIDED_CALLS, is_row_expansion, lane_types, operands_of
+from compiler.portable.plain import STRIDED_CALLS, fields_of, is_row_expansion, lane_types
 from isa_spec.dtypes import DType
 from isa_spec.machine import BLOCK, REPEAT, Memory
 
@@ -52,7 +52,7 @@ class Calls:
             return list(write(stmt))
         if not isinstance(stmt, Instr):
             raise unsayable(f"a {type(stmt).__name__} region", stmt.loc)
-        line = self._instruction(stmt, stmt.opcode.mnemonic, operands_of(stmt))
+        line = self._instruction(stmt, stmt.opcode.mnemonic, fields_of(stmt))
         return [line] if line else []
 
     def _in_ub(self, view: View, one_row: bool = False) -> str:

@@ -4,21 +4,21 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from compiler.errors import CapacityError
-from compiler.ir.nodes import Kernel, Op, Stmt, Threads
-from compiler.ir.traverse import find, rewrite_statements
+from compiler.ir.nodes import Kernel, Op, Stmt
+from compiler.ir.traverse import rewrite_statements
 from compiler.operations.registers import SIMD_REGION
 from compiler.options import Choices, Context, Options
 from compiler.passes import chains
+from compiler.passes.plan_memory import RESERVED_ON_A_CARD
 from compiler.pipeline import PIPELINE, Pass, attempt, lower_kernel, new_context
 from compiler.portable import plain
-from compiler.portable.omissions import HINTS, unsayable, without_hints
+from compiler.portable.omissions import HINTS, refuse_other_dialects, without_hints
 from compiler.portable.operations import PORTABLE
 from compiler.portable.program import Program, write_program
 from compiler.search import Estimate, Lowering, best_lowering
 from isa_spec.listing import Listing
 from isa_spec.machine import Arch, Dialect, Memory
 
-_KEPT_BY_A_CARD = 256
 _LAST_PASS = "sync"
 _ROOM_FOR_SCRATCH = (0, 8 << 10, 24 << 10)
 """Bytes of UB to leave free. The reductions of TileLang-Ascend take scratch that no program declares."""
@@ -27,8 +27,7 @@ _ROOM_FOR_SCRATCH = (0, 8 << 10, 24 << 10)
 def lower_portably(
     kernel: Kernel, options: Options, name: str, read_back: Callable[[Program], Listing], estimate: Estimate
 ) -> tuple[Program, Listing]:
-    for region in find(kernel.body, Threads):
-        raise unsayable("thread-level code", region.loc)
+    refuse_other_dialects(kernel)
     programs: dict[int, tuple[Program, Listing]] = {}
 
     def written(options: Options, choices: Choices) -> Lowering:
@@ -57,8 +56,8 @@ def _without_registers(options: Options) -> Options:
 def _with_less_memory(options: Options, room: int) -> Options:
     platform = options.platform
     capacity = dict(platform.capacity)
-    capacity[Memory.UB] -= max(room, _KEPT_BY_A_CARD * (platform.arch is Arch.A2))
-    capacity[Memory.L1] -= _KEPT_BY_A_CARD
+    capacity[Memory.UB] -= max(room, RESERVED_ON_A_CARD * (platform.arch is Arch.A2))
+    capacity[Memory.L1] -= RESERVED_ON_A_CARD
     return replace(options, platform=replace(platform, capacity=capacity))
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from compiler.ir.arithmetic import all_of, divides
-from compiler.ir.build import ONE, TRUE, ZERO, call, constant, expr, whole
+from compiler.ir.build import ONE, TRUE, ZERO, call, constant, expr, long_axes, long_extents, whole
 from compiler.ir.nodes import Call, Expr, Lanes, Load, Map, Node, Spread, Stmt, View
 from compiler.ir.traverse import rewrite
 from compiler.lowering.builder import LOWERINGS, Builder
@@ -68,21 +68,17 @@ def _goes_by_rows(b: Builder, stmt: Map, leaves: list[Lanes]) -> bool:
         return False
     if any(isinstance(item, Call) and not item.args for item in lane_nodes(stmt.value)):
         return False
-
-    def long(region: View) -> list[Expr]:
-        return [extent for extent in region.extents if extent != ONE]
-
     rows, cols = dst.extents[-2:]
     wanted = {Spread.FLAT: [rows, cols], Spread.ROW: [cols], Spread.COLUMN: [rows]}
-    return long(dst) == [rows, cols] and all(
-        long(leaf.view) == wanted.get(leaf.spread) and (leaf.view == dst or not may_overlap(b, leaf.view, dst))
+    return long_extents(dst) == [rows, cols] and all(
+        long_extents(leaf.view) == wanted.get(leaf.spread) and (leaf.view == dst or not may_overlap(b, leaf.view, dst))
         for leaf in leaves
     )
 
 
 def _rows_of(region: View, first: Expr, count: Expr) -> View:
     """Part of a view's first long axis."""
-    axis = next(axis for axis, extent in enumerate(region.extents) if extent != ONE)
+    axis = long_axes(region)[0]
     origin, extents = list(region.origin), list(region.extents)
     origin[axis], extents[axis] = origin[axis] + first, count
     return View(region.buffer, tuple(origin), tuple(extents))

@@ -1,11 +1,12 @@
-"""Choices that TileLang-Ascend cannot express. None of them changes a value, so a kernel can do without."""
+"""What TileLang-Ascend cannot express: hints, which change no value and are left out, and calls, which are refused."""
 
 from collections.abc import Collection
 from dataclasses import replace
 
 from compiler.errors import CompileError
-from compiler.ir.nodes import Kernel, Launch, Op, Stmt
+from compiler.ir.nodes import Kernel, Launch, Op, Stmt, Threads
 from compiler.ir.traverse import map_launches, rewrite_statements, statements
+from compiler.operations.convolution import FIXPIPE, IMG2COL, LOAD_NZ, MMA_SPARSE
 from compiler.operations.record import with_arguments
 from isa_spec.listing import Location
 
@@ -15,6 +16,15 @@ HINTS = {"cache hints": "l2_bypass", "the unit flag": "unit_flag"}
 
 def unsayable(what: str, loc: Location | None) -> CompileError:
     return CompileError(f"{what} cannot be written in TileLang-Ascend", loc)
+
+
+def refuse_other_dialects(kernel: Kernel) -> None:
+    """Before any pass, while the refusal can still name what the author wrote."""
+    for stmt in statements(kernel.body):
+        if isinstance(stmt, Threads):
+            raise unsayable("thread-level code", stmt.loc)
+        if isinstance(stmt, Op) and stmt.operation in (FIXPIPE, IMG2COL, LOAD_NZ, MMA_SPARSE):
+            raise unsayable(f"T.{stmt.operation.name}", stmt.loc)
 
 
 def without_hints(kernel: Kernel, arguments: Collection[str] = tuple(HINTS.values())) -> Kernel:

@@ -15,7 +15,7 @@ from compiler.lowering.fractals import corner, matrix_extents, with_corner
 from compiler.lowering.operand import start_of
 from compiler.lowering.runs import is_run, may_overlap
 from compiler.operations.copy import COPY
-from compiler.operations.matrix import MMA
+from compiler.operations.matrix import MMA, SELF_ORDERING_FRACTALS
 from compiler.operations.printing import DUMP, PRINTF
 from compiler.operations.rearrange import TRANSPOSE
 from compiler.operations.record import Operation, with_arguments
@@ -26,7 +26,6 @@ from isa_spec.dtypes import DType
 from isa_spec.formula import round_up
 from isa_spec.machine import FRACTAL_ROWS, Memory
 
-_SELF_ORDERING_FRACTALS = 10
 _LONGEST_HALF_SUM = 128
 _CACHE_LINE = 64
 _COPY_ARGUMENTS = {"src", "dst", "pad", "relu", "transpose", "atomic", "whole_tile", "whole_blocks", "in_order"}
@@ -156,7 +155,7 @@ def _multiply(b: Builder, op: Op) -> None:
     if "bias" in op.args:
         raise unsayable("a multiply that starts from the bias table", op.loc)
     fractals = product(ceil_div(extent, FRACTAL_ROWS) for extent in matrix_extents(op["c"]))
-    if b.compare("ge", fractals, _SELF_ORDERING_FRACTALS) != TRUE:
+    if b.compare("ge", fractals, SELF_ORDERING_FRACTALS) != TRUE:
         b.instr("barrier.m")
     _keep(b, op)
 

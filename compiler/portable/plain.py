@@ -32,7 +32,8 @@ _BIT_OPERANDS = {"vcmp": "dst", "vcmps": "dst", "vsel": "bits", "vsels": "bits"}
 _WITH_SCALAR = {"vadd": "vadds", "vmul": "vmuls", "vmax": "vmaxs", "vmin": "vmins"}
 
 
-def operands_of(stmt: Instr) -> dict[str, Any]:
+def fields_of(stmt: Instr) -> dict[str, Any]:
+    """An instruction's suffixes and operands, by name."""
     names = (*stmt.opcode.suffixes, *(operand.name for operand in stmt.opcode.operands))
     return dict(zip(names, (*stmt.form, *stmt.operands), strict=True))
 
@@ -102,7 +103,7 @@ class _Rewriter:
         return rewrite_statements(block, lambda s: () if fills(s) and unread.intersection(buffers_in(s)) else (s,))
 
     def rewrite(self, b: Builder, stmt: Instr) -> None:
-        name, o = stmt.opcode.mnemonic, operands_of(stmt)
+        name, o = stmt.opcode.mnemonic, fields_of(stmt)
         if name in ("set_mask", "set_mask_count"):
             self._mask = Mask(stmt.operands[0], counter=name == "set_mask_count")  # type: ignore[arg-type]
         elif name in ("copy_gm_ub", "copy_ub_gm", "copy_ub_ub"):
@@ -123,7 +124,7 @@ class _Rewriter:
                 self._flat_runs(b, stmt)
 
     def _flat_runs(self, b: Builder, stmt: Instr) -> None:
-        o, (types, width), mask = operands_of(stmt), lane_types(stmt, b.context), stmt.mask
+        o, (types, width), mask = fields_of(stmt), lane_types(stmt, b.context), stmt.mask
         assert mask is not None
         dense_fields = _dense_strides(types, width)
         strides = {
@@ -165,7 +166,7 @@ class _Rewriter:
             return
         (types, width), name = lane_types(stmt, b.context), stmt.opcode.mnemonic
         step = max(b.scratch_bytes // REPEAT // 4 * 4, 4) * width  # so that the bits of each piece start on a block
-        o = operands_of(stmt)
+        o = fields_of(stmt)
         splats = [each for each in types if o.get(f"{each}_blk") == ZERO]
         scalars = {each: self._splat(b, o[each]) for each in splats}
         if splats == ["b"] and name in _WITH_SCALAR and scalars["b"].type is types["b"]:
@@ -188,14 +189,14 @@ class _Rewriter:
         """What a block is full of, in the type that it was filled as."""
         if fill := self._splats.get(block.buffer.storage):
             self._spread.add(block.buffer.storage)
-            return cast(operands_of(fill)["scalar"], fill.form[0])
+            return cast(fields_of(fill)["scalar"], fill.form[0])
         own = block.buffer.storage.dtype
         return b.bind(_element(b, block, own if own.size in (2, 4) else DType.U16), "element")
 
 
 def is_row_expansion(stmt: Instr, context: Context) -> bool:
     """Whether it combines 256 bytes of each of some rows with a block for that row."""
-    o = operands_of(stmt)
+    o = fields_of(stmt)
     if stmt.opcode.mnemonic[1:] not in ROW_EXPANDED or not o["dtype"].is_float or stmt.mask != Mask(expr(MASK_BITS)):
         return False
     fields = {name: constant(o[name]) for name in ("repeat", "dst_blk", "a_blk", "b_blk", "b_rep")}
@@ -225,7 +226,7 @@ def _is_fixed(address: Address) -> bool:
 
 def _as_its_call_wants(b: Builder, stmt: Instr, types: dict[str, DType], count: Expr) -> None:
     """Some calls take only whole buffers, or whole repeats."""
-    name, o, most = stmt.opcode.mnemonic, operands_of(stmt), b.greatest(count)
+    name, o, most = stmt.opcode.mnemonic, fields_of(stmt), b.greatest(count)
 
     def scratch(dtype: DType, size: int = most) -> Address:
         return dense(b.temporary(dtype, size, name="staged")).address
@@ -261,7 +262,7 @@ def _as_its_call_wants(b: Builder, stmt: Instr, types: dict[str, DType], count: 
 
 
 def _pick_between_buffers(b: Builder, stmt: Instr) -> None:
-    o, (first, step) = operands_of(stmt), PATTERNS[stmt.form[1]]
+    o, (first, step) = fields_of(stmt), PATTERNS[stmt.form[1]]
     dtype, most = o["dtype"], round_up(b.greatest(o["lanes"]), REPEAT)
     dst, src = (dense(b.temporary(dtype, size, name="staged")).address for size in (most // step, most))
     _copy(b, src, o["a"], dtype, o["lanes"])
@@ -270,7 +271,7 @@ def _pick_between_buffers(b: Builder, stmt: Instr) -> None:
 
 
 def _transpose_between_buffers(b: Builder, stmt: Instr) -> None:
-    o, side = operands_of(stmt), expr(TRANSPOSE_SIDE)
+    o, side = fields_of(stmt), expr(TRANSPOSE_SIDE)
     dtype, line = o["dtype"], TRANSPOSE_SIDE * o["dtype"].size
     with b.loop(o["repeat"], "square") as square:
         dst, src = (dense(b.temporary(dtype, TRANSPOSE_SIDE, TRANSPOSE_SIDE, name="square")).address for _ in "ab")
@@ -298,7 +299,7 @@ def _copy_bits(b: Builder, dst: Address, src: Address, count: Expr) -> None:
 
 def _in_normal_mode(b: Builder, stmt: Instr) -> None:
     """The calls that reduce within repeats take a count of lanes and a count of repeats."""
-    o, mask, (_, width) = operands_of(stmt), stmt.mask, lane_types(stmt, b.context)
+    o, mask, (_, width) = fields_of(stmt), stmt.mask, lane_types(stmt, b.context)
     assert mask is not None
     if not mask.counter:
         return b.statements.append(changed(stmt, Mask(b.minimum(mask.lanes, width))))
@@ -316,7 +317,7 @@ def _in_normal_mode(b: Builder, stmt: Instr) -> None:
 
 def _single_bursts(b: Builder, stmt: Instr) -> None:
     """What the last block of a load is filled with is either unseen, or was filled beforehand."""
-    name, o = stmt.opcode.mnemonic, operands_of(stmt)
+    name, o = stmt.opcode.mnemonic, fields_of(stmt)
     if o.get("left_pad", ZERO) != ZERO:
         raise unsayable("a load with a left pad", stmt.loc)
     length = o["blocks"] * BLOCK if name == "copy_ub_ub" else o["bytes"]

@@ -4,6 +4,7 @@ A register holds a value exactly, whatever the type that made it. Integer work i
 bounds of its result allow, since sums and products give the same low bits at any width.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -13,6 +14,7 @@ from compiler.analysis.ranges import assuming
 from compiler.emit.scalar_recipes import expand
 from compiler.errors import CompileError
 from compiler.ir.arithmetic import Ranges, bounds, linear
+from compiler.ir.functions import CONVERSIONS
 from compiler.ir.nodes import Call, Const, Expr, Var
 from compiler.ir.thread_functions import EFFECTS
 from compiler.ir.traverse import buffers_in, find, uses
@@ -50,9 +52,7 @@ def holding(*intervals: tuple[int, int]) -> DType:
     return next((dtype for dtype in INTEGERS if dtype.int_range[0] <= low and high <= dtype.int_range[1]), U64)
 
 
-class Arithmetic:
-    """A subclass gives it loads and the other thread functions."""
-
+class Arithmetic(ABC):
     def __init__(self, known: dict[Any, Value], ranges: Ranges) -> None:
         self.known, self.ranges = known, ranges
         """Where values are. A key with a type is only the low bits of its expression."""
@@ -64,8 +64,9 @@ class Arithmetic:
         self.loc: Location | None = None
         self._labels = count()
 
+    @abstractmethod
     def access(self, value: Expr) -> Value:
-        raise NotImplementedError
+        """The value of what is not arithmetic: a load, or a thread function that acts."""
 
     def register(self, dtype: DType) -> Register:
         self.types.append(word_for(dtype))
@@ -164,14 +165,8 @@ class Arithmetic:
         if function in COMPARISONS:
             kind = F32 if args[0].type.is_float else holding(*map(self.bounds, args))
             return self.compute("tcmp", (function, kind), *map(self.value, args))
-        result = (
-            None
-            if function.startswith("convert")
-            else self._float(value)
-            if args[0].type.is_float
-            else self._integer(value)
-        )
-        if result is not None:
+        direct = self._float if args[0].type.is_float else self._integer
+        if function not in CONVERSIONS and (result := direct(value)) is not None:
             return result
         if (simpler := expand(value, self.ranges)) is None:
             raise CompileError(f"threads cannot do {function} on {args[0].type.long_name}", self.loc)

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from compiler.errors import CompileError
 from compiler.ir.arithmetic import all_of, ceil_div, compare, minimum, product
-from compiler.ir.build import ONE, TRUE, ZERO, call, cast, const, constant, expr, nest
+from compiler.ir.build import ONE, TRUE, ZERO, call, cast, const, constant, element_at, expr, long_extents, nest
 from compiler.ir.nodes import (
     Assign,
     Block,
@@ -107,10 +107,6 @@ def _replicated(region: Threads, kernel: Kernel) -> Iterator[Buffer]:
     return (b for b in buffers_in(region) if b.memory is Unplaced.FRAGMENT and b.storage not in shared)
 
 
-def _long(view: View) -> list[Expr]:
-    return [extent for extent in view.extents if extent != ONE]
-
-
 def unravel(position: Expr, extents: Sequence[Expr]) -> list[Expr]:
     steps = []
     for extent in reversed(extents[1:]):
@@ -121,16 +117,12 @@ def unravel(position: Expr, extents: Sequence[Expr]) -> list[Expr]:
 
 def _element(view: View, steps: Sequence[Expr], extents: Sequence[Expr]) -> Load:
     """Axes longer than 1 match one for one if they can, and otherwise elements match in row-major order."""
-    if len(extents) != len(own := _long(view)) or any(
+    if len(extents) != len(own := long_extents(view)) or any(
         (constant(a - b) or 0) > 0 for a, b in zip(extents, own, strict=True)
     ):
         position = sum((step * product(extents[axis + 1 :]) for axis, step in enumerate(steps)), expr(0))
         steps = unravel(position, own)
-    remaining = iter(steps)
-    return Load(
-        view.buffer,
-        tuple(o if e == ONE else o + next(remaining) for o, e in zip(view.origin, view.extents, strict=True)),
-    )
+    return element_at(view, steps)
 
 
 class _Lowering:
@@ -201,7 +193,7 @@ class _Lowering:
         )
 
     def _map(self, stmt: Map) -> Block:
-        extents = _long(stmt.dst)
+        extents = long_extents(stmt.dst)
         if (
             stmt.packed
             or stmt.count is not None
@@ -221,7 +213,7 @@ class _Lowering:
 
     def _copy(self, op: Op) -> Block:
         src, dst = op["src"], op["dst"]
-        extents, other = _long(src), _long(dst)
+        extents, other = long_extents(src), long_extents(dst)
         is_load = src.buffer.memory is Memory.GM and dst.buffer.memory is not Memory.GM
         if len(extents) == len(other):
             extents = list(map(minimum, extents, other))

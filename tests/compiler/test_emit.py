@@ -137,6 +137,8 @@ def test_what_cannot_be_said_is_refused_by_name():
         tilelang.emit_tilelang(tilelang.compile(threaded, platform="A5"))
     with pytest.raises(tilelang.CompileError, match="cannot be written in TileLang-Ascend"):
         tilelang.emit_tilelang(ops.sparse_matmul(64, 64, 128, platform="A2"))
+    with pytest.raises(tilelang.CompileError, match=r"T\.load_nz cannot be written in TileLang-Ascend"):
+        tilelang.emit_tilelang(ops.conv2d(1, 32, 8, 8, 32, 3, platform="A2"))
 
 
 def test_the_command_writes_a_file_whose_main_checks_it(tmp_path, capsys):

@@ -17,14 +17,13 @@ from compiler.ir.arithmetic import Ranges, bounds
 from compiler.ir.build import constant, instr
 from compiler.ir.nodes import Block, Expr, Instr, Kernel, Launch, Op, Scope, Stmt
 from compiler.ir.traverse import buffers_in, map_launches, rewrite_statements, statements
-from compiler.operations.sync import FENCE, HANDOFF, SET_CROSS, SYNC_ALL, WAIT_CROSS, Step
+from compiler.operations.sync import ACROSS_BLOCKS, FENCE, HANDOFF, SET_CROSS, SYNC_ALL, WAIT_CROSS, WITHIN_BLOCK, Step
 from compiler.options import Context
 from isa_spec.listing import Location
 from isa_spec.machine import CROSS_IDS, INTRA_MODE, PIPES, Arch, Core, Memory, Pipe
 from isa_spec.platform import Platform
 
 _WRITES_GM = {Core.CUBE: Pipe.FIX, Core.VECTOR: Pipe.MTE3}
-_ACROSS_BLOCKS, _WITHIN_BLOCK = 0, 2
 
 
 def run(kernel: Kernel, context: Context) -> Kernel:
@@ -141,7 +140,7 @@ class _Signals:
         if _is_intra(op):
             yield instr(f"set_intra.{pipe}", self._intra_id(op, scope), loc=op.loc)
         else:
-            yield instr(f"set_cross.{pipe}", op["id"] % CROSS_IDS, mode=op.args.get("mode", _WITHIN_BLOCK), loc=op.loc)
+            yield instr(f"set_cross.{pipe}", op["id"] % CROSS_IDS, mode=op.args.get("mode", WITHIN_BLOCK), loc=op.loc)
 
     def _meet(self, core: Core, loc: Location | None) -> Iterator[Stmt]:
         """The vector cores report to their cube core, the cube cores meet, and then they release them."""
@@ -149,10 +148,10 @@ class _Signals:
             s for s in self.streams if any(isinstance(op, Op) and op.operation is SYNC_ALL for op in statements(s.body))
         ]
         yield from (instr("flush_cache", loc=loc), instr("barrier.all", loc=loc))
-        steps = [("set", _ACROSS_BLOCKS), ("wait", _ACROSS_BLOCKS)]
+        steps = [("set", ACROSS_BLOCKS), ("wait", ACROSS_BLOCKS)]
         if len(meeting) > 1:
-            local = [("wait", _WITHIN_BLOCK), *steps, ("set", _WITHIN_BLOCK)]
-            steps = local if core is Core.CUBE else [("set", _WITHIN_BLOCK), ("wait", _WITHIN_BLOCK)]
+            local = [("wait", WITHIN_BLOCK), *steps, ("set", WITHIN_BLOCK)]
+            steps = local if core is Core.CUBE else [("set", WITHIN_BLOCK), ("wait", WITHIN_BLOCK)]
         for action, mode in steps:
             number = self._id(("sync_all", mode), loc)
             if action == "set":

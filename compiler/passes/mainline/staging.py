@@ -7,8 +7,8 @@ from dataclasses import replace
 from compiler.analysis.ranges import inside, rewrite_with_ranges
 from compiler.errors import CompileError
 from compiler.ir.arithmetic import Ranges, all_of, bounds, ceil_div, compare, minimum
-from compiler.ir.build import ONE, TRUE, ZERO, Names, call, cast, const, instr, view
-from compiler.ir.nodes import Block, Expr, For, Lanes, Load, Map, Op, Parallel, Stmt, Store, Var, View
+from compiler.ir.build import ONE, TRUE, ZERO, Names, call, cast, const, element_at, instr, long_extents, view
+from compiler.ir.nodes import Block, Expr, For, Lanes, Map, Op, Parallel, Stmt, Store, Var, View
 from compiler.ir.traverse import buffers_in, map_blocks, operands_of, statements
 from compiler.operations.copy import COPY
 from compiler.operations.record import with_arguments
@@ -56,7 +56,7 @@ def guard_low_edges(body: Block, ranges: Ranges, names: Names) -> Block:
         starts = [start for side in sides.values() if side.buffer.memory is Memory.GM for start in side.origin]
         stmt = with_arguments(stmt, **sides)
         has_halo = any(_is_meant_to_go_negative(start, ranges) for start in starts)
-        if has_halo and "atomic" not in stmt.args and _lengths(sides["src"]) == _lengths(sides["dst"]):
+        if has_halo and "atomic" not in stmt.args and long_extents(sides["src"]) == long_extents(sides["dst"]):
             yield _element_by_element(stmt, names)
             return
         if (in_range := all_of(compare("ge", start, 0, ranges) for start in starts)) != TRUE:
@@ -83,25 +83,16 @@ def _skip_negative_picks(side: View, ranges: Ranges) -> View:
     return View(side.buffer, tuple(origin), side.extents)
 
 
-def _lengths(side: View) -> list[Expr]:
-    return [extent for extent in side.extents if extent != ONE]
-
-
-def _shifted(side: View, steps: list[Expr]) -> tuple[Expr, ...]:
-    remaining = iter(steps)
-    return tuple(o if e == ONE else o + next(remaining) for o, e in zip(side.origin, side.extents, strict=True))
-
-
 def _element_by_element(op: Op, names: Names) -> Stmt:
     src, dst = op["src"], op["dst"]
-    steps: list[Expr] = [Var(names.fresh("i"), DType.I32) for _ in _lengths(src)]
-    value = cast(Load(src.buffer, _shifted(src, steps)), dst.buffer.dtype)
+    steps: list[Expr] = [Var(names.fresh("i"), DType.I32) for _ in long_extents(src)]
+    value = cast(element_at(src, steps), dst.buffer.dtype)
     if op.args.get("pad", zero := const(0, dst.buffer.dtype)) != zero:
         raise CompileError("a copy that may start before its tensor can pad only with 0", op.loc)
     if op.flag("l2_bypass"):
         raise CompileError("a copy that may start before its tensor cannot bypass L2", op.loc)
-    store = Store(dst.buffer, _shifted(dst, steps), value, loc=op.loc)
-    return Parallel(tuple(steps), tuple(_lengths(src)), (store,), loc=op.loc)  # type: ignore[arg-type]
+    store = Store(dst.buffer, element_at(dst, steps).indices, value, loc=op.loc)
+    return Parallel(tuple(steps), tuple(long_extents(src)), (store,), loc=op.loc)  # type: ignore[arg-type]
 
 
 def stage_copies(body: Block, ranges: Ranges, names: Names) -> Block:
@@ -126,7 +117,7 @@ def _converting(op: Op, ranges: Ranges, names: Names) -> Iterator[Stmt]:
         staged = _staging_for(dst, src.buffer.dtype, ranges, names, op)
         yield with_arguments(op, dst=staged, pad=op.args.get("pad") and cast(op["pad"], src.buffer.dtype))
         yield Map(dst, cast(Lanes(staged), dst.buffer.dtype), loc=op.loc)
-    elif dst.buffer.memory is Memory.GM or _lengths(src) != _lengths(dst):
+    elif dst.buffer.memory is Memory.GM or long_extents(src) != long_extents(dst):
         staged = _staging_for(src, dst.buffer.dtype, ranges, names, op)
         yield Map(staged, cast(Lanes(src), dst.buffer.dtype), loc=op.loc)
         yield with_arguments(op, src=staged)
@@ -143,17 +134,17 @@ def _staging_for(tile: View, dtype: DType, ranges: Ranges, names: Names, op: Op)
 def _between_tensors(op: Op, ranges: Ranges, names: Names) -> Iterator[Stmt]:
     """Loop over pieces, from the outermost axis in, until what is left is small enough to stage."""
     src, dst = op["src"], op["dst"]
-    if _lengths(src) != _lengths(dst):
+    if long_extents(src) != long_extents(dst):
         raise CompileError("the two sides of a copy from GM to GM must have one shape", op.loc)
-    sizes = [max(bounds(length, ranges)[1], 1) for length in _lengths(src)] or [1]
+    sizes = [max(bounds(length, ranges)[1], 1) for length in long_extents(src)] or [1]
     if math.prod(sizes) <= _STAGED_ELEMENTS:
         tile = new_tile(names, f"{src.buffer.name}_piece", src.buffer.dtype, sizes, Memory.UB, op.loc)
-        staged = view(tile, [0] * len(sizes), _lengths(src) or [1])
+        staged = view(tile, [0] * len(sizes), long_extents(src) or [1])
         pad = cast(op.args.get("pad", ZERO), tile.dtype)
         yield COPY(src=src, dst=staged, pad=pad, l2_bypass=op.flag("l2_bypass"), loc=op.loc)
         yield from _converting(with_arguments(op, src=staged, pad=None), ranges, names)
         return
-    piece, length = Var(names.fresh("piece")), _lengths(src)[0]
+    piece, length = Var(names.fresh("piece")), long_extents(src)[0]
     step = max(_STAGED_ELEMENTS // math.prod(sizes[1:]), 1)
     loop = For(piece, ZERO, ceil_div(length, step), (), loc=op.loc)
     ranges = inside(loop, ranges)

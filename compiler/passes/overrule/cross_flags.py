@@ -17,13 +17,11 @@ from compiler.ir.build import constant
 from compiler.ir.nodes import Block, Buffer, Expr, For, If, Launch, Op, Parallel, Scope, Stmt, Var
 from compiler.ir.traverse import assigned_in, blocks_of, is_pure, rewrite_statements, substitute
 from compiler.operations.copy import COPY
-from compiler.operations.sync import SET_CROSS, SYNC_ALL
+from compiler.operations.sync import SET_CROSS, SYNC_ALL, WITHIN_BLOCK
 from compiler.options import Context
 from compiler.passes.overrule.launches import is_cross_flag
 from compiler.passes.split_rows.touches import Touch, own_touches, touches
 from isa_spec.machine import Core, Memory
-
-_WITHIN_BLOCK = 2
 
 
 class NoHandoff(Exception):
@@ -118,8 +116,8 @@ def _counters(flags: list[_Event]) -> _Counters:
     counters: _Counters = defaultdict(lambda: ([], []))
     for flag in flags:
         assert isinstance(flag.stmt, Op)
-        number, mode = constant(flag.stmt["id"]), constant(flag.stmt.args.get("mode", _WITHIN_BLOCK))
-        if flag.core is None or number is None or mode != _WITHIN_BLOCK:
+        number, mode = constant(flag.stmt["id"]), constant(flag.stmt.args.get("mode", WITHIN_BLOCK))
+        if flag.core is None or number is None or mode != WITHIN_BLOCK:
             raise NoHandoff(flag.stmt, "only a flag of mode 2, with a constant id and inside a T.Scope, is replaced")
         signals = flag.stmt.operation is SET_CROSS
         counters[flag.core if signals else flag.core.other, number][not signals].append(flag)

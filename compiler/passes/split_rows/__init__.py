@@ -56,8 +56,6 @@ from compiler.passes.split_rows.plan import Plan, Work, make_plan
 from compiler.passes.split_rows.touches import only_writes_outside_ub, touches
 from isa_spec.machine import CROSS_IDS, Core, Memory
 
-_VECTOR_PAIR_MODE = 1
-
 
 def run(kernel: Kernel, context: Context) -> Kernel:
     ranges = kernel_ranges(kernel)
@@ -134,7 +132,7 @@ class _Writer:
     def _meeting(self, stmt: Stmt) -> Stmt:
         steps = (
             sync.BARRIER(pipe="all", loc=stmt.loc),
-            sync.SET_CROSS(pipe="mte3", id=self.flag, mode=_VECTOR_PAIR_MODE, loc=stmt.loc),
+            sync.SET_CROSS(pipe="mte3", id=self.flag, mode=sync.VECTOR_PAIR, loc=stmt.loc),
             sync.WAIT_CROSS(id=self.flag, loc=stmt.loc),
         )
         return Scope(Core.VECTOR, steps, loc=stmt.loc)

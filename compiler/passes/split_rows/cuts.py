@@ -10,10 +10,10 @@ import networkx as nx
 
 from compiler.analysis.regions import share_bytes
 from compiler.ir.arithmetic import bounds, linear, product
-from compiler.ir.build import LANE, ONE, ZERO, constant, expr, whole
+from compiler.ir.build import LANE, ONE, ZERO, constant, expr, long_axes, whole
 from compiler.ir.nodes import Block, Buffer, Lanes, Load, Map, Spread, Store, Var, View
 from compiler.ir.traverse import buffers_in, find, leaves, operands_of, rewrite, statements, uses
-from compiler.passes.split_rows.touches import Touch, long_axes
+from compiler.passes.split_rows.touches import Touch
 from isa_spec.formula import ceil_div
 from isa_spec.machine import Memory
 

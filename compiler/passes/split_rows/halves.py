@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from compiler.ir.arithmetic import Ranges, maximum, minimum, product
-from compiler.ir.build import LANE, ONE, ZERO, call, constant, expr
+from compiler.ir.build import LANE, ONE, ZERO, call, constant, expr, long_axes
 from compiler.ir.nodes import Expr, Lanes, Map, Op, Spread, Stmt, Var, View
 from compiler.ir.traverse import find, rewrite
 from compiler.lowering.operand import is_contiguous
@@ -16,7 +16,6 @@ from compiler.operations.rearrange import PICK
 from compiler.operations.record import with_arguments
 from compiler.operations.reduce import REDUCE
 from compiler.passes.split_rows.cuts import Cuts
-from compiler.passes.split_rows.touches import long_axes
 from isa_spec.instructions.vector_rearrange import PATTERNS
 from isa_spec.machine import REPEAT, Core, Memory
 

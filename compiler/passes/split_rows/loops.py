@@ -11,7 +11,7 @@ from compiler.analysis.ranges import trip_count
 from compiler.analysis.regions import share_bytes, strides_of
 from compiler.analysis.taint import reads_any, tainted_by
 from compiler.ir.arithmetic import Ranges, bounds, divides, linear
-from compiler.ir.build import ZERO, constant, whole
+from compiler.ir.build import ZERO, constant, long_axes, whole
 from compiler.ir.nodes import (
     Assign,
     Buffer,
@@ -34,7 +34,7 @@ from compiler.operations import sync
 from compiler.operations.copy import COPY
 from compiler.passes.split_rows.cuts import Cuts
 from compiler.passes.split_rows.halves import Halver
-from compiler.passes.split_rows.touches import Touch, long_axes, own_touches, stripe_of, touches
+from compiler.passes.split_rows.touches import Touch, own_touches, stripe_of, touches
 from isa_spec.formula import ceil_div
 from isa_spec.machine import Core, Memory
 from isa_spec.record import Effect

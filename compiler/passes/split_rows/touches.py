@@ -89,7 +89,3 @@ def stripe_of(touch: Touch, core: Var, varying: Collection[Var]) -> Stripe | Non
         if 0 < half and length <= half and not any(uses(term, [core]) for term in start.terms):
             return Stripe(axis, start, half)
     return None
-
-
-def long_axes(view: View) -> list[int]:
-    return [axis for axis, extent in enumerate(view.extents) if extent != ONE]

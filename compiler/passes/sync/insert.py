@@ -21,6 +21,7 @@ from compiler.ir.arithmetic import Ranges, ceil_div, compare
 from compiler.ir.build import FALSE, TRUE, expr, instr
 from compiler.ir.nodes import Block, Buffer, Expr, For, If, Instr, Kernel, Launch, Op, Rotate, Scope, Stmt, Var
 from compiler.ir.traverse import buffers_in, find, map_launches, rewrite_statements, statements, with_blocks
+from compiler.operations.matrix import SELF_ORDERING_FRACTALS
 from compiler.operations.sync import FENCE
 from compiler.options import Context
 from compiler.passes.sync.author_ids import AuthorIds, Pair, is_authors_flag
@@ -30,8 +31,6 @@ from compiler.passes.sync.plan import Plan, plan_block, work_line
 from compiler.passes.sync.prefetch import can_move_flags, leading_loads, prefetching
 from compiler.passes.sync.round_trips import PlannedBlock, drop_implied
 from isa_spec.machine import EVENT_IDS, FRACTAL_ROWS, Core, Memory, Pipe, has_flag
-
-_SELF_ORDERING_FRACTALS = 10  # multiplies into a smaller accumulator need a barrier between them
 
 
 def run(kernel: Kernel, context: Context) -> Kernel:
@@ -284,7 +283,7 @@ def _is_small_multiply(stmt: Stmt, ranges: Ranges) -> Expr:
     operands = dict(zip((operand.name for operand in stmt.opcode.operands), stmt.operands, strict=True))
     m, n = operands["m"], operands["n"]
     assert isinstance(m, Expr) and isinstance(n, Expr)
-    return compare("lt", ceil_div(m, FRACTAL_ROWS) * ceil_div(n, FRACTAL_ROWS), _SELF_ORDERING_FRACTALS, ranges)
+    return compare("lt", ceil_div(m, FRACTAL_ROWS) * ceil_div(n, FRACTAL_ROWS), SELF_ORDERING_FRACTALS, ranges)
 
 
 def _small_accumulators(stream: Block, ranges: Ranges) -> set[Buffer]:

@@ -21,12 +21,11 @@ import networkx as nx
 from compiler.analysis.dependence import Dependences
 from compiler.ir.build import constant
 from compiler.ir.nodes import Call, Expr, For, Instr, Stmt
+from compiler.operations.sync import WITHIN_BLOCK
 from compiler.passes.sync.order import Link, Tick, at
 from compiler.passes.sync.plan import Plan
 from isa_spec.machine import Core, Pipe
 from isa_spec.record import Effect
-
-_WITHIN_BLOCK = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +97,7 @@ def _counters(blocks: Sequence[PlannedBlock]) -> list[_Counter]:
         for position, stmt in enumerate(block.graph.block):
             if isinstance(stmt, Instr) and stmt.opcode.effect in (Effect.SET_CROSS, Effect.WAIT_CROSS):
                 number, *mode = (constant(operand) for operand in stmt.operands if isinstance(operand, Expr))
-                if number is None or mode not in ([], [_WITHIN_BLOCK]):
+                if number is None or mode not in ([], [WITHIN_BLOCK]):
                     return []
                 waits = stmt.opcode.effect is Effect.WAIT_CROSS
                 counter = counters[(block.core is Core.CUBE) == waits, number]
