@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 from compiler.analysis.regions import Region, element_offset, view_region, whole_region
-from compiler.ir.arithmetic import Ranges, bounds, ceil_div, product
-from compiler.ir.build import constant
+from compiler.ir.arithmetic import Linear, Ranges, bounds, ceil_div, linear, product
+from compiler.ir.build import ONE, ZERO, constant
 from compiler.ir.nodes import Address, Block, Buffer, Expr, Instr, Lanes, Load, Map, Op, Spread, Stmt, Store, View
 from compiler.ir.traverse import buffers_in, operands_of, statements, walk
 from compiler.operations.copy import COPY
 from compiler.operations.lifetime import DISCARD
 from compiler.operations.threads import CALL_THREADS
 from isa_spec.footprint import Strided, Use
+from isa_spec.formula import round_up
 from isa_spec.machine import BLOCK, Arch, Memory, Pipe
-from isa_spec.record import INITIAL_STATE, Effect, Kind
+from isa_spec.record import INITIAL_STATE, Effect, Kind, Operands
 from isa_spec.unit_flag import UNIT_FLAG, WAIT
 
 
@@ -128,10 +130,7 @@ def _instruction_accesses(stmt: Instr, pipe: Pipe, ranges: Ranges) -> Iterator[A
         else:
             values.append(0)
     _tie_gaps(stmt, values)
-    state = dict(INITIAL_STATE)
-    if stmt.mask:
-        state["mask_count" if stmt.mask.counter else "mask_top"] = max(0, bounds(stmt.mask.lanes, ranges)[1])
-    for footprint in stmt.opcode.footprints(stmt.opcode.bind(Arch.A2, stmt.form, values, state)):
+    for footprint in stmt.opcode.footprints(stmt.opcode.bind(Arch.A2, stmt.form, values, _mask_state(stmt, ranges))):
         address, pitch, width = addresses[footprint.operand], 0, 0
         if isinstance(footprint, Strided):
             steps = [stride for count, stride in footprint.loops if count > 1]
@@ -140,8 +139,38 @@ def _instruction_accesses(stmt: Instr, pipe: Pipe, ranges: Ranges) -> Iterator[A
             pitch, width = footprint.rep * BLOCK, footprint.sweep.body * footprint.dtype.size
         rows = (pitch, width) if width < pitch else ()
         region = Region.at(address.offset + footprint.offset, footprint.span, ranges, *rows)
+        if footprint.operand == "dst" and not fixed:
+            region = _padded_burst(stmt, ranges) or region
         for access in _used(address.buffer, region, footprint.use, pipe):
             yield replace(access, unit_flagged=True) if unit_flagged and access.buffer.memory is Memory.L0C else access
+
+
+def _padded_burst(stmt: Instr, ranges: Ranges) -> Region | None:
+    """A burst whose start varies may end at a fixed place, well short of its latest start plus its most bytes."""
+    fields = dict(zip((operand.name for operand in stmt.opcode.operands), stmt.operands, strict=True))
+    dst, pad, length = fields["dst"], fields.get("left_pad"), fields.get("bytes")
+    if not (isinstance(dst, Address) and isinstance(pad, Expr) and isinstance(length, Expr)):
+        return None
+    if constant(pad) is not None or (fields["bursts"], fields["right_pad"]) != (ONE, ZERO):
+        return None
+    start, end = linear(dst.offset), linear(dst.offset + pad + length)
+    base = Linear({term: n for term, n in start.terms.items() if end.terms.get(term) == n and n % BLOCK == 0})
+    low = round_up(bounds((start - base).to_expr(), ranges)[0], BLOCK)  # a transfer starts on a block
+    high = round_up(bounds((end - base).to_expr(), ranges)[1], BLOCK)
+    return Region.at(base.to_expr() + low, high - low, ranges)
+
+
+def at_greatest(stmt: Instr, ranges: Ranges, arch: Arch) -> Operands:
+    """What a record's formulas read, with each integer at its greatest."""
+    values = [max(bounds(v, ranges)[1], 0) if isinstance(v, Expr) and v.type.is_int else 0 for v in stmt.operands]
+    return stmt.opcode.bind(arch, stmt.form, values, _mask_state(stmt, ranges))
+
+
+def _mask_state(stmt: Instr, ranges: Ranges) -> dict[str, Any]:
+    state = dict(INITIAL_STATE)
+    if stmt.mask:
+        state["mask_count" if stmt.mask.counter else "mask_top"] = max(0, bounds(stmt.mask.lanes, ranges)[1])
+    return state
 
 
 def _tie_gaps(stmt: Instr, greatest: list[int]) -> None:

@@ -7,7 +7,7 @@ from functools import lru_cache
 from compiler.ir.arithmetic import Ranges, bounds, linear, product
 from compiler.ir.build import constant
 from compiler.ir.functions import OPPOSITE
-from compiler.ir.nodes import Assign, Block, Call, Expr, For, If, Kernel, Launch, Parallel, Scope, Stmt, Threads
+from compiler.ir.nodes import Assign, Block, Call, Expr, For, If, Kernel, Launch, Parallel, Rotate, Scope, Stmt, Threads
 from compiler.ir.traverse import blocks_of, is_pure, map_launches, statements, with_blocks
 
 _LARGEST_SIZE = 1 << 38  # no tensor is longer than the largest HBM
@@ -21,6 +21,8 @@ def kernel_ranges(kernel: Kernel) -> Ranges:
         if isinstance(stmt, Assign) and stmt.var.mutable and stmt.var.dtype.is_int:
             (low, high), (least, most) = bounds(stmt.value), held.get(stmt.var, (0, 0))
             held[stmt.var] = min(low, least), max(high, most)
+        elif isinstance(stmt, Rotate):
+            held[stmt.slot] = 0, max(stmt.versions - 1, held.get(stmt.slot, (0, 0))[1])
     narrow = {
         var: ends for var, ends in held.items() if var.type.int_range[0] < ends[0] and ends[1] < var.type.int_range[1]
     }

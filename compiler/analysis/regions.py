@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from compiler.ir.arithmetic import Linear, Ranges, bounds, compare, linear
 from compiler.ir.build import TRUE, ZERO, constant, expr
@@ -57,12 +58,15 @@ class Region:
 
     def meets(self, other: Region, ranges: Ranges) -> bool:
         """Whether they may share a byte while every variable keeps its value."""
-        offset = replace(other, terms=other.terms - self.terms).hull(ranges)
+        alike = self.terms == other.terms
+        offset = other if alike else replace(other, terms=other.terms - self.terms).hull(ranges)
         if offset.high <= self.low or self.high <= offset.low:
             return False
         if self.pitch and self.pitch == offset.pitch:
             column = (offset.low - self.low) % self.pitch
             return column < self.width or column + offset.width > self.pitch
+        if alike and not (self.pitch or other.pitch):
+            return True
         variables = {leaf for term in self.terms.terms if _period(term) for leaf in leaves(term)}
         return not any(self.slot_distance(other, var, ranges, 0)[0] for var in variables if isinstance(var, Var))
 
@@ -72,18 +76,25 @@ class Region:
         period = math.lcm(*filter(None, periods))
         if not 1 < period <= _LONGEST_PERIOD:
             return least, 1
-        mine, theirs = ([region._at_phase(var, k, ranges) for k in range(period)] for region in (self, other))
+        mine, theirs = (region._at_phases(var, period, ranges) for region in (self, other))
         for steps in range(least, least + period):
             if any(a.meets(theirs[(k + steps) % period], ranges) for k, a in enumerate(mine)):
                 return steps, period
         return least + period, period
 
-    def _at_phase(self, var: Var, phase: int, ranges: Ranges) -> Region:
+    def _at_phases(self, var: Var, period: int, ranges: Ranges) -> list[Region]:
         known = {t: f for t, f in self.terms.terms.items() if _period(t) and leaves(t) == {var}}
-        shift = sum(f * fold(substitute(t, {var: expr(phase)}), {}).value for t, f in known.items())
-        return Region(self.terms - Linear(known), self.low + shift, self.high + shift).hull(ranges)
+        rest = Region(self.terms - Linear(known), self.low, self.high).hull(ranges)
+        shifts = (sum(f * _at_phase(t, var, phase) for t, f in known.items()) for phase in range(period))
+        return [Region(rest.terms, rest.low + shift, rest.high + shift) for shift in shifts]
 
 
+@lru_cache(maxsize=1024)
+def _at_phase(term: Expr, var: Var, phase: int) -> int:
+    return fold(substitute(term, {var: expr(phase)}), {}).value
+
+
+@lru_cache(maxsize=1024)
 def _period(term: Expr) -> int | None:
     """m, if the term is `(a sum of variables) % m`."""
     if not isinstance(term, Call) or term.function != "floormod":

@@ -369,6 +369,8 @@ class For(Stmt):
     """No iteration writes GM bytes that another touches, hand-off buffers aside."""
     loads_ahead: bool = False
     """Each iteration loads for the next, and reads all that was loaded for it before any load overwrites that."""
+    clocked: bool = False
+    """The vector pipe limits it, so its body is worth scheduling against a clock."""
     unrolled: bool = False
     vector_bytes: int = 0
     """Among threads: how many bytes of neighbouring iterations one access may take. Neither changes values."""

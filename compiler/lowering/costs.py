@@ -34,13 +34,15 @@ class VectorCosts:
     scratch_bytes: int
     in_registers: bool = False
     """Element-wise work and row reductions will be chained, so that no instruction waits for another through UB."""
+    covered: bool = False
+    """Other work will fill each wait for a result."""
 
     @cache  # noqa: B019 (there is one for each platform)
     def rate(self, key: str, dtype: DType) -> float:
         return self.platform.rate(key, dtype)
 
     def latency(self, key: str) -> float:
-        return self.platform.value(f"cost.{key}.latency")
+        return 0 if self.covered else self.platform.value(f"cost.{key}.latency")
 
     @property
     def scalar_element(self) -> float:
@@ -62,20 +64,20 @@ class VectorCosts:
             return repeats / self.rate(step.key, step.dtype)
         return self.instruction(step.key, step.dtype, repeats, self._clash(step))
 
-    def by_rows(self, step: VectorStep, rows: int, cols: int) -> float:
-        repeats = math.ceil(cols * step.dtype.size / REPEAT)
-        return rows * self.instruction(step.key, step.dtype, repeats, max(self._clash(step), _BROADCAST_CLASH))
+    def by_rows(self, step: VectorStep, rows: int, cols: int, has_column: bool = True) -> float:
+        repeats, clash = math.ceil(cols * step.dtype.size / REPEAT), _BROADCAST_CLASH if has_column else 1
+        return rows * self.instruction(step.key, step.dtype, repeats, max(self._clash(step), clash))
 
     def by_columns(self, step: VectorStep, rows: int, cols: int) -> float:
         """With a repeat for each row. Rows that start in the same groups make the result clash with its source."""
         clash = max(self._clash(step), _BROADCAST_CLASH + 0.4 * (cols * step.dtype.size % (2 * REPEAT) == 0))
         return math.ceil(cols * step.dtype.size / REPEAT) * self.instruction(step.key, step.dtype, rows, clash)
 
-    def matrix(self, step: VectorStep, rows: int, cols: int) -> float:
+    def matrix(self, step: VectorStep, rows: int, cols: int, has_column: bool = True) -> float:
         """Rows that are no flat run, taken the quicker way."""
         if self.in_registers:
             return rows * self.run(step, cols)
-        return min(self.by_rows(step, rows, cols), self.by_columns(step, rows, cols))
+        return min(self.by_rows(step, rows, cols, has_column), self.by_columns(step, rows, cols))
 
     def step(self, key: str, dtype: DType, sources: int = 1, on_bits: bool = False) -> VectorStep:
         return VectorStep(key, dtype, self.latency(key) / (4 if self.in_registers else 1), sources, on_bits)

@@ -213,7 +213,8 @@ class _Vectorised:
         step = costs.step(
             "vector_alu", max((item.type for item in (self.dst, *self.nodes)), key=lambda kind: kind.size)
         )
-        return costs.by_columns(step, rows, cols) <= costs.by_rows(step, rows, cols)
+        has_column = any(place.strides[1] == 0 for place in self.places)
+        return costs.by_columns(step, rows, cols) <= costs.by_rows(step, rows, cols, has_column)
 
     def _strip_lanes(self) -> int:
         """The longest flat strip. A long expression gets a shorter one, so that its scratch is no more in all."""

@@ -1,5 +1,7 @@
 """Gathers, picks and transposes. The vector unit moves 16- and 32-bit elements, and the scalar unit the others."""
 
+from itertools import chain
+
 from compiler.ir.arithmetic import product
 from compiler.ir.build import call, cast
 from compiler.ir.nodes import Const, Expr, Load, Op, Store, View
@@ -103,10 +105,12 @@ def lower_deal(b: Builder, op: Op) -> None:
 
     def transpose() -> None:
         names = ("dst", "a") if undo else ("a", "dst")
-        strides = {f"{names[0]}_row": length // side * group, f"{names[0]}_rep": group}
+        strides = {f"{names[0]}_row": length * group // side, f"{names[0]}_rep": group}
         strides |= {f"{names[1]}_row": group, f"{names[1]}_rep": side * group}
-        for first, repeats in b.chunks(length // side, MOST_REPEATS):
-            places = dict(zip(names, (rows.moved(first * side), turned.moved(first * side * side)), strict=True))
+        squares = ((first * side, repeats) for first, repeats in b.chunks(length // side, MOST_REPEATS))
+        last = [(length - side, 1)] * (length % side > 0)  # it overlaps the one before
+        for first, repeats in chain(squares, last):
+            places = dict(zip(names, (rows.moved(first), turned.moved(first * side)), strict=True))
             b.instr(
                 f"vtranspose.{rows.dtype.raw}", places["dst"].address, places["a"].address, repeat=repeats, **strides
             )

@@ -140,7 +140,7 @@ class _Rows:
         start = self.tile.address
         self.b.instr(
             f"copy_gm_ub.{self.dtype}",
-            Address(start.buffer, start.offset // BLOCK * BLOCK),
+            Address(start.buffer, start.offset - start.offset % BLOCK),
             self.transfer.gm_address(self.matrix.gm_offset),
             bytes=self._bytes(self.cols),
             left_pad=start.offset % BLOCK,

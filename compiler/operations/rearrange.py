@@ -53,8 +53,8 @@ def TRANSPOSE(core: CoreState, op: Op) -> None:
 def DEAL(core: CoreState, op: Op) -> None:
     """Transpose flat `src`, as rows of `width`, with those rows in the order that the vector unit finds quickest.
 
-    Of 16 * n rows, row `n * lane + k` becomes column `16 * k + lane`. `n * width` is a multiple of 16, and both sides
-    are aligned runs. `undo` asks for the inverse.
+    Of 16 * n rows, row `n * lane + k` becomes column `16 * k + lane`. `n * width` elements are at least 16 and
+    fill whole blocks, and both sides are aligned runs. `undo` asks for the inverse.
     """
     width = core.scalar(op["width"])
     shape = (width, -1, TRANSPOSE_SIDE) if op.flag("undo") else (TRANSPOSE_SIDE, -1, width)

@@ -13,15 +13,15 @@ from itertools import combinations
 
 import networkx as nx
 
+from compiler.analysis.access import at_greatest
 from compiler.analysis.ranges import after, inside
 from compiler.ir.arithmetic import Ranges, bounds, linear
-from compiler.ir.nodes import Address, Block, Buffer, Expr, For, Instr
+from compiler.ir.nodes import Address, Block, Buffer, For, Instr
 from compiler.ir.traverse import blocks_of
 from compiler.options import Context
 from isa_spec.footprint import Lanes, Use
 from isa_spec.machine import BLOCK, REPEAT, Memory, Pipe
 from isa_spec.platform import Platform
-from isa_spec.record import INITIAL_STATE
 
 _MOST_TRIPS = 64  # what a long or unbounded loop counts for
 _SLIGHT = 0.01  # of all vector work: a pair that cannot cost more is left out
@@ -61,11 +61,7 @@ class Clashes:
 
     def _pairs(self, stmt: Instr, ranges: Ranges, trips: float) -> Iterator[tuple[tuple[_Operand, _Operand], float]]:
         """Each instruction counts at its operands' first and last places, such as the versions of a buffer."""
-        values = [max(bounds(v, ranges)[1], 0) if isinstance(v, Expr) and v.type.is_int else 0 for v in stmt.operands]
-        state = dict(INITIAL_STATE)
-        if stmt.mask:
-            state["mask_count" if stmt.mask.counter else "mask_top"] = max(bounds(stmt.mask.lanes, ranges)[1], 0)
-        bound = stmt.opcode.bind(self.platform.arch, stmt.form, values, state)
+        bound = at_greatest(stmt, ranges, self.platform.arch)
         footprints = [each for each in stmt.opcode.footprints(bound) if isinstance(each, Lanes)]
         if not footprints:
             return

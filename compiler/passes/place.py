@@ -11,7 +11,7 @@ from compiler.ir.arithmetic import bounds, minimum
 from compiler.ir.nodes import Assign, Kernel, Launch, Scope, Var
 from compiler.ir.traverse import map_launches, substitute
 from compiler.options import Context
-from compiler.passes.tile.dealing import band_start, prefers_bands
+from compiler.passes.dealing import band_start, prefers_bands
 from isa_spec.machine import Core
 
 

@@ -17,16 +17,18 @@ from compiler.analysis.liveness import ALWAYS, Lifetime, Liveness, peak_bytes
 from compiler.analysis.ranges import map_streams
 from compiler.errors import CapacityError, CompileError
 from compiler.ir.arithmetic import Ranges
-from compiler.ir.nodes import Block, Buffer, Instr, Kernel, Launch, Scope, While
+from compiler.ir.nodes import Block, Buffer, For, Instr, Kernel, Launch, Scope, While
 from compiler.ir.prune import prune
 from compiler.ir.traverse import buffers_in, rewrite_statements, statements, update_buffers
 from compiler.options import Context
 from compiler.passes.banks import Clashes, clear_of_conflicts
 from isa_spec.formula import round_up
-from isa_spec.machine import Arch, Memory, Pipe
+from isa_spec.machine import BLOCK, REPEAT, Arch, Memory, Pipe
 
 RESERVED_ON_A_CARD = 256
 """Bytes of L1, and on A2 of UB, that TileLang-Ascend cannot use."""
+
+_IN_FLIGHT = 12  # statements, after which a flag or barrier has most likely covered an instruction anyway
 
 
 def run(kernel: Kernel, context: Context) -> Kernel:
@@ -43,7 +45,7 @@ def run(kernel: Kernel, context: Context) -> Kernel:
             is_ours = launch.library or all(buffer.temporary for buffer in own) or context.options.opt_level >= 2
             banked = memory is Memory.UB and is_ours and context.enabled("layout")
             clashes = Clashes(body, ranges, context.platform) if banked else None
-            addresses |= _place(own, memory, launch.reuse_memory, _copied(body), clashes, context)
+            addresses |= _place(own, memory, launch.reuse_memory, body, clashes, context)
             _note_reserved_bytes(own, memory, launch.reuse_memory, context)
         lent.update({buffer: address for buffer, address in addresses.items() if buffer.handoff})
         return update_buffers(body, lambda b: replace(b, address=addresses[b]) if b in addresses else b)
@@ -56,14 +58,14 @@ def _place(
     lifetimes: Mapping[Buffer, Lifetime],
     memory: Memory,
     reuse: bool,
-    copied: set[Buffer],
+    stream: Block,
     clashes: Clashes | None,
     context: Context,
 ) -> dict[Buffer, int]:
     capacity = context.platform.capacity[memory]
     for buffer in (buffer for buffer in lifetimes if buffer.pinned):
         _check_pinned(buffer, memory, capacity)
-    for graph in _interference_graphs(lifetimes, reuse, copied):
+    for graph in _interference_graphs(lifetimes, reuse, stream):
         for order in _orders(lifetimes):
             addresses = _first_fit(graph, order, memory)
             if all(address + buffer.bytes <= capacity for buffer, address in addresses.items()):
@@ -100,14 +102,25 @@ def _check_pinned(buffer: Buffer, memory: Memory, capacity: int) -> None:
         raise CapacityError(f"{message}, but {memory.upper()} holds {capacity:,}", buffer.loc)
 
 
-def _interference_graphs(lifetimes: Mapping[Buffer, Lifetime], reuse: bool, copied: set[Buffer]) -> Iterator[nx.Graph]:
+def _interference_graphs(lifetimes: Mapping[Buffer, Lifetime], reuse: bool, stream: Block) -> Iterator[nx.Graph]:
     """Graphs that allow more and more sharing."""
+    copied = _copied(stream)
 
     def is_scratch(buffer: Buffer) -> bool:
         return buffer.temporary and buffer.versions == 1
 
+    def are_plain(a: Buffer, b: Buffer) -> bool:
+        """A block saves no room, and would put a barrier before a constant that could be made at any time."""
+        return is_scratch(a) and is_scratch(b) and copied.isdisjoint((a, b)) and min(a.bytes, b.bytes) > BLOCK
+
+    def are_far_apart(a: Buffer, b: Buffer) -> bool:
+        gap = max(lifetimes[a].first - lifetimes[b].last, lifetimes[b].first - lifetimes[a].last)
+        return are_plain(a, b) and gap > _IN_FLIGHT and min(a.bytes, b.bytes) > REPEAT
+
+    is_clocked = any(isinstance(stmt, For) and stmt.clocked for stmt in statements(stream))
     for may_share in (
-        lambda a, b: is_scratch(a) and is_scratch(b) and copied.isdisjoint((a, b)),
+        *([lambda a, b: False, are_far_apart] if is_clocked else []),  # a barrier would undo its schedule
+        are_plain,
         lambda a, b: is_scratch(a) and is_scratch(b),
         lambda a, b: a.temporary or b.temporary or reuse,
     ):

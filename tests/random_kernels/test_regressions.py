@@ -231,3 +231,20 @@ def test_a_loop_with_two_results_sees_its_first_in_an_input_that_is_the_same_arr
     x, b = np.ones((4, 100), np.float32), np.zeros((4, 100), np.float32)
     tilelang.compile(main, opt_level=opt_level, checks="error")(x, x, b)
     assert (x == 2).all() and (b == 6).all()
+
+
+def test_no_load_is_issued_ahead_of_an_authors_flag_to_its_pipe():
+    @T.prim_func
+    def main(n: T.int32, X: T.Tensor((5, 2, 64, 9)), Y: T.Tensor((5, 2, 64, 9))):
+        with T.Kernel(1, is_npu=True, threads=1), T.Scope("V"):
+            for k in T.Pipelined(n, num_stages=2):
+                tile = T.alloc_ub((2, 64, 9), "float32")
+                T.copy(X[k, :, :, :], tile)
+                T.tile.fill(tile[T.min(n, 1), 0:64, 0:9], 1)
+                T.set_flag("v", "mte2", 1)
+                T.wait_flag("v", "mte2", 1)
+                for _ in T.serial(2):
+                    T.tile.add(tile[0, :, :], tile[0, :, :], 1)
+                T.copy(tile, Y[k, :, :, :])
+
+    check(main, AUTO_SYNC, [("A2", 1)])

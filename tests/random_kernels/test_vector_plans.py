@@ -9,14 +9,15 @@ import tempfile
 import traceback
 from contextlib import suppress
 from pathlib import Path
-
-import pytest
+from unittest import mock
 
 from compiler.errors import CapacityError
+from compiler.passes.vector_tiles import launches
 from tests.random_kernels.harness import check_source
 from tests.random_kernels.test_random_kernels import source_of
-from tests.random_kernels.whole_tensor import whole_tensor_kernel
+from tests.random_kernels.whole_tensor import row_kernel, whole_tensor_kernel
 
+_SEEDS = range(12)
 _CHIP = """
 format = 1
 extends = "{base}"
@@ -28,32 +29,42 @@ launch.per_core = {{ value = 0, unit = "ns" }}
 
 
 def check_plan(seed, folder):
-    rng = random.Random(seed)
+    """Returns the names of the plans that it took."""
+    rng, taken = random.Random(seed), []
     chip = folder / f"tiny_{seed}.toml"
-    chip.write_text(_CHIP.format(base=rng.choice(["A2", "A5"]), cores=rng.choice([1, 3]), ub=rng.choice([16, 32, 64])))
+    base, cores, ub = rng.choice(["A2", "A2", "A5"]), rng.choice([1, 3]), rng.choice([16, 32, 64])
+    chip.write_text(_CHIP.format(base=base, cores=cores, ub=ub))
 
-    def answer(questions):
-        return {q.topic: rng.choice(q.candidates) for q in questions if q.topic.startswith("vector_tile")}
+    def any_kind(plans):
+        """Each feature is as likely as any other, however many plans have it."""
+        for key in (lambda p: p.form.passes, lambda p: p.depths and p.depths.strands, lambda p: p.form.folds):
+            kind = rng.choice(list(dict.fromkeys(map(key, plans))))
+            plans = [plan for plan in plans if key(plan) == kind]
+        taken.append(str(plan := rng.choice(plans)))
+        return [plan], 1
 
-    with suppress(CapacityError):  # even the least tile of a wide scatter is too much for so small a chip
-        check_source(source_of(whole_tensor_kernel, seed), [(str(chip), 1)], answer)
+    with (
+        mock.patch.multiple(launches, _shortlist=any_kind, _WORTH_TIMING_US=0, _VECTOR_BOUND=-1),
+        suppress(CapacityError),  # even the least tile of a wide scatter is too much for so small a chip
+    ):
+        check_source(_source(seed), [(str(chip), 1)])
+        return taken
+    return []
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_any_plan_gives_the_interpreters_values(seed, tmp_path):
-    check_plan(seed, tmp_path)
+def _source(seed):
+    return source_of(row_kernel if seed % 2 else whole_tensor_kernel, seed)
+
+
+def test_any_plan_gives_the_interpreters_values(tmp_path):
+    taken = " ".join(name for seed in _SEEDS for name in check_plan(seed, tmp_path))
+    assert all(word in taken for word in ("team", "strands2", "strands3", "folded", "pieces", "repaired", "dealt"))
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         for number in range(int(sys.argv[1]), int(sys.argv[2]) + 1):
             try:
-                check_plan(number, Path(scratch))
+                print(number, "passed", *check_plan(number, Path(scratch)), flush=True)
             except Exception:
-                print(
-                    number,
-                    "FAILED",
-                    traceback.format_exc(limit=-2),
-                    source_of(whole_tensor_kernel, number)[80:],
-                    flush=True,
-                )
+                print(number, "FAILED", traceback.format_exc(limit=-2), _source(number)[80:], flush=True)

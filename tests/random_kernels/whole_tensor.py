@@ -86,9 +86,15 @@ class _Program:
         kept = (*shape[:dim], *[1] * keepdims, *shape[dim + 1 :])
         for _ in range(w.pick(1, 2)):
             how, kind = w.pick("sum", "max", "min", "absmax"), w.pick(dtype, dtype, "float32")
-            src = (self.small if how == "sum" and kind in FLOATS else self.source)(dtype, shape)
+            src = terms = (self.small if how == "sum" and kind in FLOATS else self.source)(dtype, shape)
+            if w.chance(0.3):
+                (axes, header), terms = self.loop(shape), self.result("float32", shape)
+                x = f'T.cast({subscript(src, *axes)}, "float32")'
+                with w.block(header):
+                    w.line(f"{subscript(terms, *axes)} = {w.pick(f'{x} * {x}', f'T.abs({x})')}")
+                how, kind = "max" if how == "sum" and kind not in FLOATS else how, "float32"
             line = self.result(kind, kept)
-            w.line(f"T.reduce_{how}({src}, {line}, dim={dim})")
+            w.line(f"T.reduce_{how}({terms}, {line}, dim={dim})")
             if w.chance(0.3):
                 axes, header = self.loop(kept)
                 with w.block(header):
@@ -150,12 +156,25 @@ def _size(shape):
     return size
 
 
+def row_kernel(w):
+    """Softmax and the norms in outline, over rows that are long or many."""
+    program = _Program(w)
+    cols = w.pick(5, 12, 77, 200, 768, 1000, 1537, 2047, 3000, 4100)
+    program.shape = (*w.pick((), (), (2,)), w.pick(1, 3, 7, 40_000 // cols), cols)
+    program.normalise(w.pick("float32", "float32", "float16", "bfloat16", "int32"))
+    _use_temporaries(w, program)
+
+
 def whole_tensor_kernel(w):
     program = _Program(w)
     for _ in range(w.pick(1, 2, 3, 4)):
         steps = {program.elementwise: 5, program.reduce: 2, program.gemm: 2, program.copy: 1}
         step = w.weighted(steps | {program.normalise: 3, program.rearrange: 1.5})
         step(w.pick(*program.dtypes))
+    _use_temporaries(w, program)
+
+
+def _use_temporaries(w, program):
     for tensor in program.temporaries:
         if sum(f"{tensor}[" in line or f"{tensor}," in line or f"{tensor})" in line for line in w.lines) < 2:
             w.line(f"T.copy({tensor}, {w.tensor('out', tensor.dtype, tensor.shape)})")

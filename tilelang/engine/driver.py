@@ -14,7 +14,7 @@ from backend_sim import KernelFault, Simulator
 from compiler.errors import CompileError
 from compiler.ir.nodes import Block, Buffer, Kernel, Launch, Op, Parallel, Store
 from compiler.ir.text import format_kernel
-from compiler.ir.traverse import buffers_in, find, map_launches, update_buffers
+from compiler.ir.traverse import buffers_in, map_launches, statements, update_buffers
 from compiler.options import Change, Options
 from isa_spec.listing import Listing, Role, Scalar
 from tilelang import cache
@@ -146,7 +146,8 @@ def _may_fuse(body: Block) -> bool:
     if all(isinstance(stmt, Launch) for stmt in body):
         return False
     first, *others = body
-    return bool(others) or not (isinstance(first, Op) or (isinstance(first, Parallel) and len(find(first, Store)) == 1))
+    stores = sum(isinstance(stmt, Store) for stmt in statements((first,)))
+    return bool(others) or not (isinstance(first, Op) or (isinstance(first, Parallel) and stores == 1))
 
 
 def _describe(value: object) -> str:

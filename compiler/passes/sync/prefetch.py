@@ -18,8 +18,9 @@ from compiler.analysis.ranges import trip_count
 from compiler.analysis.regions import share_bytes
 from compiler.ir.arithmetic import Ranges, compare
 from compiler.ir.build import Names
-from compiler.ir.nodes import Assign, Block, Expr, For, If, Instr, Rotate, Stmt, Var, While
+from compiler.ir.nodes import Assign, Block, Expr, For, If, Instr, Op, Rotate, Stmt, Var, While
 from compiler.ir.traverse import assigned_in, buffers_in, is_pure, leaves, statements, substitute
+from compiler.passes.sync.author_ids import is_authors_flag
 from compiler.passes.sync.order import Tick, at
 from compiler.passes.sync.plan import Plan
 from isa_spec.machine import Memory, Pipe
@@ -48,6 +49,8 @@ def leading_loads(graph: Dependences, queue_depth: int) -> int:
         for stmt in rest
     ):
         return 0
+    if any(isinstance(s, Op) and is_authors_flag(s) and Pipe.MTE2 in (s["src"], s["dst"]) for s in rest):
+        return 0  # it would no longer come before the next iteration's loads
     hidden = (access for stmt in rest for access in own_accesses(stmt, graph.ranges))
     loaded = {buffer.storage for buffer in buffers_in(block[:count]) if buffer.memory is Memory.GM}
     if not loop.independent and any(access.writes and access.buffer in loaded for access in hidden):

@@ -23,8 +23,8 @@ from compiler.ir.traverse import assigned_in, element_accesses, find, is_pure, r
 from compiler.operations.copy import COPY
 from compiler.operations.lifetime import DISCARD
 from compiler.options import Context
+from compiler.passes.dealing import block_count, deal
 from compiler.passes.simplify import simplify_block
-from compiler.passes.tile.dealing import block_count, deal
 from isa_spec.dtypes import DType
 from isa_spec.formula import round_up
 from isa_spec.listing import Location

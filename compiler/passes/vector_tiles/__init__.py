@@ -7,7 +7,7 @@
     work          the vector operations of one tile, and `transfers` its copies
     program       their order, in stages; `slots` gives them buffers
     plans         the sizes, layouts and depths that fit, ranked by `cost`
-    writer        the launches of a plan
+    writer        the launches of a plan, with `places` and `loops` for its tiles, and `teams` for rows that cores share
     launches      the entry, which chooses one
 
 docs/vector-work.md describes the result.

@@ -1,11 +1,11 @@
 """The memory and the time of one launch, roughly. It ranks plans; the simulator times the one that is kept."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from compiler.lowering.costs import VectorCosts
-from compiler.passes.vector_tiles.slots import Assigned, Depths
+from compiler.passes.vector_tiles.slots import Assigned, Depths, Slot
 from compiler.passes.vector_tiles.tiles import Tile, Value
 from compiler.passes.vector_tiles.transfers import Traffic, Transfer
 from compiler.passes.vector_tiles.work import Work
@@ -14,6 +14,7 @@ from isa_spec.platform import VECTOR_CORES_PER_CUBE
 
 _BANK_ROOM = 2 * REPEAT  # that placement may leave before a large buffer
 _SYNC_CYCLES = 60  # of flags and loop control in each trip
+_EXPOSED, _CLOCKED_CYCLES = 0.8, 4
 _SETTLING_STEPS = 4
 
 
@@ -47,8 +48,9 @@ class Room:
             return size + _BANK_ROOM * (size > 4 * _BANK_ROOM)
 
         def own(stage: Assigned) -> int:
-            slots = sum(room(s.value, s.versions(depths if stage.repeats else None)) for s in stage.distinct)
-            return slots + max((self._scratch(work, tile) for work in stage.works), default=0)
+            slots = sum(room(s.value, s.copies(depths if stage.repeats else None)) for s in stage.distinct)
+            strands = max(depths.strands, 1) if depths and stage.repeats else 1
+            return slots + strands * max((self._scratch(work, tile) for work in stage.works), default=0)
 
         return sum(map(room, kept)) + max(map(own, stages), default=0)
 
@@ -65,7 +67,8 @@ class Clock:
         self.hbm_rate = self.platform.hbm_bandwidth / (self.platform.clock_mhz * 1e6)
         self.hit_latency, self.store_latency = costs.latency("gm_to_ub"), costs.latency("ub_to_gm")
         self.idle_delay, self.busy_delay = value("gm.hbm_latency"), value("gm.hbm_loaded_delay")
-        self._cycles: dict[tuple[Work, Tile], float] = {}
+        self._cycles: dict[tuple[Work, Tile, bool], float] = {}
+        self._covered = replace(costs, covered=True)
         self._traffic: dict[tuple[Work, Tile], Traffic] = {}
 
     def launch(self, stages: list[Assigned], tile: Tile, grid: Grid, depths: Depths | None, first: bool) -> float:
@@ -79,8 +82,14 @@ class Clock:
         start_us = value("launch.start") + value("launch.per_core") * math.ceil(grid.cores / VECTOR_CORES_PER_CUBE)
         return total + start_us * self.platform.clock_mhz
 
+    def vector(self, stages: list[Assigned], tile: Tile, grid: Grid) -> float:
+        each_tile = sum(self._work(work, tile) for stage in stages if stage.repeats for work in stage.works)
+        return each_tile * grid.rounds * max(grid.pieces, 1)
+
     def _stage(self, stage: Assigned, tile: Tile, grid: Grid, depths: Depths | None, misses: bool) -> float:
         work = [self._work(each, tile) for each in (*stage.works, *stage.loads, *stage.stores)]
+        strands = depths.strands if depths and stage.repeats else 0
+        vector = self._interleaved(stage, tile, strands) if strands else sum(work) + _SYNC_CYCLES
         loads = [(self._move(each, tile), misses and _is_own(each)) for each in stage.loads]
         stores = [self._move(each, tile) for each in stage.stores]
         loading, storing = sum(traffic.cycles for traffic, _ in loads), sum(traffic.cycles for traffic in stores)
@@ -90,11 +99,6 @@ class Clock:
         write_cost = (self.overflow if grid.pieces else self.spilled) * self.platform.value("gm.write_back_cost")
         writing = (sum(traffic.bytes for traffic in stores) - useful * (1 - write_cost)) * grid.cores / self.hbm_rate
         departure = (storing + self.store_latency) * bool(stores)
-        held = [
-            (slot.loaded, sum(work[slot.first or 0 : slot.last + 1]) + departure * slot.stored, slot.versions(depths))
-            for slot in stage.distinct
-            if slot.loaded or slot.stored
-        ]
 
         def arrival(load: float) -> tuple[float, float]:
             """How long a tile's loads hold the port, and when they are in, with HBM busy for this share of the time."""
@@ -102,13 +106,25 @@ class Clock:
             port = loading + slowing * delay / max(self.idle_delay + self.busy_delay, 1)
             return port, (port + self.hit_latency + delay * misses) * bool(loads)
 
+        def turnaround(slot: Slot, arrived: float) -> float:
+            """The least period that a buffer allows. Among strands, a tile's work is spread over the whole trip."""
+            moving = arrived * slot.loaded + departure * slot.stored
+            busy = sum(work[slot.first or 0 : slot.last + 1])
+            if strands < 2:
+                return (moving + busy) / slot.versions(depths)
+            return moving / strands / max(slot.versions(depths) - busy / max(sum(work), 1), 0.01)
+
         def period(load: float) -> float:
             port, arrived = arrival(load)
-            turnarounds = ((arrived * is_loaded + busy) / versions for is_loaded, busy, versions in held)
-            return max(sum(work) + _SYNC_CYCLES, port, storing, *turnarounds)
+            if depths and depths.exchange:
+                return max(vector, port, storing, self._round_trip(sum(work), load) / depths.exchange)
+            turnarounds = (turnaround(slot, arrived) for slot in stage.distinct if slot.loaded or slot.stored)
+            return max(vector, port, storing, *turnarounds)
 
         first = arrival(min(reading / max(arrival(0)[1], 1), 1))
         once = first[1] + max(reading - first[0], 0) + sum(work) + departure
+        if stage.repeats and depths and depths.exchange:
+            once += max(stage.leads.values()) * self._round_trip(sum(work), 0)
         if not stage.repeats or grid.trips <= 1:
             return once
         load = 1.0
@@ -117,10 +133,23 @@ class Clock:
         hbm = (reading + writing) * max(grid.trips * grid.tasks / (grid.cores * grid.rounds) - 1, 0)
         return once + ((period(load) * (grid.trips - 1)) ** 8 + hbm**8) ** (1 / 8)  # close limits hinder each other
 
-    def _work(self, work: Work, tile: Tile) -> float:
-        if (work, tile) not in self._cycles:
-            self._cycles[work, tile] = work.cycles(tile, self.costs)
-        return self._cycles[work, tile]
+    def _interleaved(self, stage: Assigned, tile: Tile, strands: int) -> float:
+        """For each tile. The first strand starts alone and the last ends alone, so some latency always shows."""
+        works = (*stage.works, *stage.loads, *stage.stores)
+        busy = sum(self._work(each, tile, covered=True) for each in works)
+        latency = sum(self._work(each, tile) for each in works) - busy
+        exposed = latency * _EXPOSED / (strands + max(stage.leads.values())) ** 2
+        return busy + exposed + len(works) * _CLOCKED_CYCLES
+
+    def _round_trip(self, work: float, load: float) -> float:
+        """From one exchange of a team to the next. The slowest core has waited longer for HBM than the others."""
+        barrier = self.platform.value("core.cross_latency") + self.busy_delay * load**2 / 2
+        return self.hit_latency + work * 0.75 + self.store_latency + barrier
+
+    def _work(self, work: Work, tile: Tile, covered: bool = False) -> float:
+        if (work, tile, covered) not in self._cycles:
+            self._cycles[work, tile, covered] = work.cycles(tile, self._covered if covered else self.costs)
+        return self._cycles[work, tile, covered]
 
     def _move(self, work: Work, tile: Tile) -> Traffic:
         if not isinstance(work, Transfer):

@@ -21,6 +21,7 @@ _PASSES = {
     Passes.ONE: "hold the whole reduced axis in a tile, and read it once",
     Passes.PIECES: "take the reduced axis in pieces, in a pass for each level of reductions",
     Passes.SHARED: "share the reduced axis among cores, with a launch for each pass",
+    Passes.TEAM: "hold each row in a team of cores, which exchange their parts of its reductions, and read it once",
 }
 
 
@@ -74,7 +75,7 @@ def _explain_work(plan: Plan, streamed: Collection[Buffer], context: Context) ->
             tensor = load.access.buffer.storage
             if load.bypasses_l2(plan.tile):
                 said["layout", f"read {tensor.name} past L2, since it is read once", True] = load.loc
-            elif not stage.repeats and plan.form.passes is Passes.ONE:
+            elif not stage.repeats and plan.form.passes.reads_once:
                 said["tile", f"load {tensor.name} once for all of a core's tiles", True] = load.loc
             elif context.enabled("layout"):
                 why = (

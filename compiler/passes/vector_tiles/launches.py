@@ -9,11 +9,14 @@ from compiler.ir.arithmetic import Ranges, all_of, compare
 from compiler.ir.build import constant, expr
 from compiler.ir.nodes import Block, If, Launch, Stmt, Var
 from compiler.options import Context
+from compiler.passes.chains import chains_maps
 from compiler.passes.vector_tiles.explain import explain_plan
 from compiler.passes.vector_tiles.flow import flow_of
 from compiler.passes.vector_tiles.instructions import as_instructions
 from compiler.passes.vector_tiles.nest import Nest, dealt, nests_of
 from compiler.passes.vector_tiles.plans import Plan, Planner, Surroundings
+from compiler.passes.vector_tiles.program import Passes
+from compiler.passes.vector_tiles.teams import TeamWriter
 from compiler.passes.vector_tiles.writer import Writer
 from isa_spec.listing import Location
 from isa_spec.machine import Memory
@@ -23,7 +26,8 @@ _QUICKEST = 8
 _LONGEST_ROWS = (512, 2048, 8192)
 """Rows of a symbolic length get a one-pass version for each of these."""
 _WORTH_SAVING = 0.02
-_ROUGHNESS, _MOST_TIMED, _WORTH_TIMING_US = 1.15, 4, 30
+_VECTOR_BOUND = 0.55  # of the time
+_ROUGHNESS, _MOST_TIMED, _WORTH_TIMING_US = 1.2, 6, 30
 
 
 def tile_vector_work(
@@ -42,7 +46,8 @@ def tile_vector_work(
         nests = [replace(nest, may_weave=True) for nest in nests]
         nests += filter(None, map(dealt, nests[:1]))
     plan = _choose(nests, around, context, loc)
-    bodies = list(Writer(plan, context, loc).bodies(core))
+    writer = TeamWriter if plan.form.passes is Passes.TEAM else Writer
+    bodies = list(writer(plan, context, loc).bodies(core))
     along = plan.nest.along
     if (
         along == plan.nest.col
@@ -92,22 +97,38 @@ def _choose(nests: list[Nest], around: Surroundings, context: Context, loc: Loca
         best = fewer
     cores = context.choose("tile", "vector_cores", [best, *(n for n in counts if n != best)], loc, timed=1)
     plans = plans_on(cores) or plans_on(best)
-    shortlist, close = _shortlist(plans)
     is_long = plans[0].cycles > _WORTH_TIMING_US * platform.clock_mhz and context.enabled("tile")
+    if is_long and plans[0].vector_cycles > _VECTOR_BOUND * plans[0].cycles and _may_clock(context):
+        clocked = (plan for planner in planners for plan in planner.ranked(cores, clocked=True))
+        plans = sorted((*plans, *clocked), key=lambda p: (p.cycles, p.bytes))
+    shortlist, close = _shortlist(plans)
     plan = context.choose("tile", "vector_tile", shortlist, loc, timed=close if is_long else 1)
     explain_plan(plan, plans, around.streamed, context, loc)
     return plan
 
 
+def _may_clock(context: Context) -> bool:
+    is_on = all(map(context.enabled, ("schedule", "sync", "double-buffer"))) and context.choices.most_stages > 1
+    return is_on and context.platform.has_flags and not (context.options.portable or chains_maps(context))
+
+
+def _timing_of(plan: Plan) -> tuple[int, int]:
+    return (plan.depths.exchange, plan.depths.strands) if plan.depths else (0, 0)
+
+
 def _shortlist(plans: list[Plan]) -> tuple[list[Plan], int]:
     """Real alternatives for a search, and how many of the first the estimates are too rough to rank."""
-    by_layout = {(p.form.rows, p.form.passes, p.nest.row): p for p in reversed(plans)}
+    by_layout = {(p.form.rows, p.form.passes, p.nest.row, _timing_of(p)): p for p in reversed(plans)}
     by_kind = {(p.form.rows, p.form.passes, p.reuse, p.depths): p for p in reversed(plans)}
     close = [p for p in sorted(by_layout.values(), key=lambda p: p.cycles) if p.cycles < _ROUGHNESS * plans[0].cycles]
     best = plans[0]
     halves = (plan for plan in plans if 2 * plan.tile.rows * plan.tile.cols <= best.tile.rows * best.tile.cols)
     depths = (p for p in plans if p.depths and best.depths and p.depths.loads != best.depths.loads)
-    rivals = (plan for plan in (*islice(halves, 1), *islice(depths, 1)) if plan.cycles < _ROUGHNESS * best.cycles)
+    heights = {p.tile.rows: p for p in reversed(plans) if _timing_of(p) == _timing_of(best) != (0, 0)}
+    alike = sorted(heights.values(), key=lambda p: p.cycles)[:3]
+    rivals = (
+        plan for plan in (*islice(halves, 1), *islice(depths, 1), *alike) if plan.cycles < _ROUGHNESS * best.cycles
+    )
     close = list({str(plan): plan for plan in (*close, *rivals)}.values())
     by_size = {plan.tile.rows * plan.tile.cols: plan for plan in reversed(plans)}
     quickest = sorted(by_size.values(), key=lambda plan: plan.cycles)[:_QUICKEST]

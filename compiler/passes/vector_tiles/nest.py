@@ -1,5 +1,6 @@
 """The two axes that a flow's tiles span, and how each tensor lies along them."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,7 +11,7 @@ from compiler.ir.build import ONE, ZERO, constant
 from compiler.ir.nodes import Buffer, Call, Expr, Load, Store, Var
 from compiler.ir.traverse import find, leaves, uses
 from compiler.passes.vector_tiles.flow import Flow
-from compiler.passes.vector_tiles.space import Irregular
+from compiler.passes.vector_tiles.space import Irregular, Reduced
 from isa_spec.dtypes import DType
 from isa_spec.machine import BLOCK
 
@@ -62,6 +63,24 @@ class Nest:
                 group = [store for access in wanted for store, own in self.outputs.items() if own == access]
                 groups += [group] * (len(group) == step and not any(s in each for each in groups for s in group))
         return groups if self.may_weave and not self.is_dealt else []
+
+    @cached_property
+    def foldable(self) -> set[Var]:
+        """Float32 terms that only a reduction along the rows reads, of whole tiles that other work needs too."""
+        flow, everywhere = self.flow, frozenset(self.flow.extents)
+        readers = Counter(var for step in flow.steps.values() for var in flow.operands(step.value))
+        readers.update(store.value for store in flow.results if isinstance(store.value, Var))
+
+        def is_spare(var: Var) -> bool:
+            value = flow.steps[var].value
+            if readers[var] > 1 or var.dtype is not DType.F32 or not isinstance(value, Call) or uses(value, everywhere):
+                return False
+            operands = flow.operands(value)
+            is_plain = not any(isinstance(arg, Call) for arg in value.args) and bool(operands)
+            return is_plain and all(flow.steps[each].axes == everywhere and readers[each] > 1 for each in operands)
+
+        terms = (step.value.value for step in flow.steps.values() if isinstance(step.value, Reduced))
+        return {var for var in terms if isinstance(var, Var) and is_spare(var)} if self.along == self.col else set()
 
     def is_turned(self, access: Access) -> bool:
         """Whether it is contiguous down the tile's columns, and not along its rows."""

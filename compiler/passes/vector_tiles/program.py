@@ -1,7 +1,7 @@
 """All the work of a nest's tiles, in stages.
 
-Where a tile holds the whole of the reduced axis, there is one stage, after one for what no tile changes. Otherwise
-each level of reductions is a pass over the axis in pieces, which computes again what it needs of earlier passes.
+Where a tile or a team holds the whole of the reduced axis, there is one stage, after one for what no tile changes.
+Otherwise each level of reductions is a pass over it in pieces, which computes again what it needs of earlier passes.
 """
 
 import math
@@ -11,8 +11,8 @@ from enum import StrEnum
 
 from compiler.ir.arithmetic import compare, factor_of
 from compiler.ir.build import ONE, TRUE, ZERO, call, constant
-from compiler.ir.nodes import Buffer, Load, Store, Var
-from compiler.ir.traverse import substitute
+from compiler.ir.nodes import Buffer, Call, Expr, Load, Store, Var
+from compiler.ir.traverse import leaves, substitute
 from compiler.operations.reduce import identity_of
 from compiler.passes.vector_tiles.flow import Step
 from compiler.passes.vector_tiles.nest import Access, Nest
@@ -27,7 +27,7 @@ from compiler.passes.vector_tiles.transfers import (
     FetchMiddles,
     Repair,
 )
-from compiler.passes.vector_tiles.work import Close, Compute, Deal, Reduce, Space, Turn, Weave, Work
+from compiler.passes.vector_tiles.work import Close, Compute, Deal, Fold, Reduce, Space, Turn, Weave, Work
 from isa_spec.machine import BLOCK
 
 _PACKED = {Shape.FULL: Shape.PACKED, Shape.ROW: Shape.ROW}
@@ -50,6 +50,12 @@ class Passes(StrEnum):
     """One core takes the reduced axis in pieces."""
     SHARED = "shared"
     """Several cores do, and each pass is a launch."""
+    TEAM = "team"
+    """Several cores hold it together, a piece each, and exchange their parts of each reduction."""
+
+    @property
+    def reads_once(self) -> bool:
+        return self in (Passes.ONE, Passes.TEAM)
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,12 @@ class Form:
     """The axes along which all the tiles of a core have one place."""
     hoists_work: bool = True
     """Whether what is computed from steady loads is kept too, and not only those."""
+    has_tails: bool = False
+    """A repaired row's last bytes are fetched apart too, through L2, since they share a line with another tile's."""
+    folds: bool = False
+    """Whether the terms of a reduction are combined as they are made, where that saves a tile."""
+    negates: bool = False
+    """Whether a column that is subtracted is negated first."""
 
 
 @dataclass(frozen=True)
@@ -71,15 +83,15 @@ class Stage:
 
 
 class Program:
-    def __init__(self, nest: Nest, form: Form, streamed: Collection[Buffer]) -> None:
-        """`streamed` has the tensors that need not stay in L2 once they are read."""
-        self.nest, self.form, self.streamed = nest, form, streamed
+    def __init__(self, nest: Nest, form: Form, streamed: Collection[Buffer], evicts: bool) -> None:
+        """`streamed` has the tensors that need not stay in L2 once they are read, and `evicts` is `Fetch`'s."""
+        self.nest, self.form, self.streamed, self.evicts = nest, form, streamed, evicts
         self.works: list[Work] = []
         self.made: dict[Value, Work] = {}
         self.level: dict[Work, int] = {}
-        self.folds: dict[Work, list[Work]] = {}
+        self.accumulations: dict[Work, list[Work]] = {}
         """Each accumulation, with the work that hands a core's part of it on."""
-        self._values: dict[Var, Value] = {}
+        self._values: dict[Expr, Value] = {}
         self._bands: dict[Value, Value] = {}
         self._written = {access.buffer.storage for access in nest.outputs.values()}
         for var, step in nest.flow.steps.items():
@@ -89,7 +101,7 @@ class Program:
         self.delivers = [*map(self._weave, weaves), *(self._deliver(store, nest.outputs[store]) for store in alone)]
 
     def launches(self) -> list[list[Stage]]:
-        if self.form.passes is Passes.ONE:
+        if self.form.passes.reads_once:
             once = [work for work in self.works if self._is_hoisted(work)]
             launches = [[Stage(tuple(once), False), Stage(tuple(w for w in self.works if w not in once), True)]]
         elif self.form.passes is Passes.PIECES:
@@ -100,7 +112,7 @@ class Program:
 
         def hinted(work: Work) -> Work:
             if isinstance(work, Fetch) and fetched.count(work) == 1 and self._is_read_once(work):
-                return replace(work, read_once=True)
+                return replace(work, read_once=True, evicts=self.evicts)
             return work
 
         return [[replace(s, works=tuple(map(hinted, s.works))) for s in stages if s.works] for stages in launches]
@@ -119,7 +131,7 @@ class Program:
 
     def _is_steady(self, axes: frozenset[Var]) -> bool:
         reached = (axis for axis in self.nest.extents if axis in axes or axis == self.nest.along)
-        return self.form.passes is Passes.ONE and self.form.steady.issuperset(reached)
+        return self.form.passes.reads_once and self.form.steady.issuperset(reached)
 
     def _is_wide(self, work: Work) -> bool:
         return self.nest.along in work.axes
@@ -137,7 +149,7 @@ class Program:
         return (
             [w for w in self.delivers if self._is_wide(w)]
             if last
-            else [w for w in self.folds if self.level[w] == level]
+            else [w for w in self.accumulations if self.level[w] == level]
         )
 
     def _pass(self, level: int) -> Stage:
@@ -157,7 +169,7 @@ class Program:
 
     def _shared(self, level: int) -> list[Stage]:
         sinks = self._sinks(level)
-        after = [work for sink in sinks for work in self.folds.get(sink, ())]
+        after = [work for sink in sinks for work in self.accumulations.get(sink, ())]
         if level == max(self.level.values()):
             after = [work for work in self.delivers if not self._is_wide(work)]
         before = (work for work in self._needs([*sinks, *after]) if not self._is_wide(work) and work not in after)
@@ -188,9 +200,27 @@ class Program:
             return self._fetch(value, step, self.nest.inputs[var])
         if isinstance(step.value, Reduced):
             return self._reduce(value, step, step.value)
-        operands = {var: self._operand(self._values[var], value) for var in self.nest.flow.operands(step.value)}
+        step = self._with_negated_column(step, value)
+        read = sorted(
+            (leaf for leaf in leaves(step.value) if isinstance(leaf, Var) and leaf in self._values),
+            key=lambda var: var.name,
+        )
+        operands = {var: self._operand(self._values[var], value) for var in read}
         expression = substitute(step.value, {var: operand.var for var, operand in operands.items()})
         return self._add(Compute(value, tuple(operands.values()), step.axes, step.loc, expression))
+
+    def _with_negated_column(self, step: Step, result: Value) -> Step:
+        """A scalar can only be added. Negating each row's takes the scalar unit too long, unless the rows are long."""
+        value = step.value
+        if not (self.form.negates and isinstance(value, Call) and value.function == "sub" and value.dtype.is_float):
+            return step
+        left, right = (self._values.get(arg) for arg in value.args)
+        if not (left and right and left.shape is result.shape is Shape.FULL and right.shape is Shape.COLUMN):
+            return step
+        negated = self._new(right, "negated")
+        self._add(Compute(negated, (right,), self.made[right].axes, step.loc, call("neg", right.var)))
+        self._values[negated.var] = negated
+        return replace(step, value=call("add", left.var, negated.var))
 
     def _operand(self, operand: Value, reader: Value) -> Value:
         maker = self.made[operand]
@@ -235,9 +265,10 @@ class Program:
             return self._add(Close(value, (raw,), *where))
         is_row = value.shape in (Shape.FULL, Shape.ROW) and not self._is_steady(step.axes)
         if self.form.rows is Rows.REPAIRED and is_row and is_misaligned(nest, access):
-            ends = self._new(value, "ends", shape=Shape.ENDS)
+            ends = self._new(value, "ends", shape=Shape.ENDS if self.form.has_tails else Shape.HEADS)
             self._add(FetchEnds(ends, (), *where, access, nest, whole=value.shape))
-            middles = self._add(FetchMiddles(self._new(value, "middles"), (), *where, access, nest))
+            middles = self._new(value, "middles")
+            self._add(FetchMiddles(middles, (), *where, access, nest, has_tails=self.form.has_tails))
             return self._add(Repair(value, (middles, ends), *where))
         return self._add(Fetch(value, (), *where, access, nest))
 
@@ -268,20 +299,35 @@ class Program:
         nest, how, where = self.nest, reduced.how, (step.axes, step.loc)
         assert nest.along and isinstance(reduced.value, Var)
         terms, axis = self._values[reduced.value], int(nest.along == nest.col)
+        if self.form.folds and reduced.value in self.nest.foldable:
+            maker = self.made.pop(terms)
+            assert isinstance(maker, Compute)
+            self.works.remove(maker)
+            folded = self._new(terms, "folded", shape=Shape.FOLDED)
+            terms = self._add(Fold(folded, maker.operands, maker.axes, maker.loc, maker.value, how))
         if self.form.passes is Passes.ONE:
             return self._add(Reduce(result, (terms,), *where, how, axis, nest.extents[nest.along]))
+        if self.form.passes is Passes.TEAM:
+            own = self._add(Reduce(self._new(result, "part"), (terms,), *where, how, axis, of_piece=True))
+            return self._combine(result, own, how, step, self.level[self.made[terms]])
         level, total = self.level[self.made[terms]], self._new(terms, how)
         self._add(Compute(total, (), step.axes, step.loc, identity_of(how, total.dtype)), level=level)
         axes, combined = self.made[terms].axes, call(how, total.var, terms.var)
-        fold = Compute(total, (total, terms), axes, step.loc, combined, exact=True)
-        self._add(fold, makes=False)
-        self.folds[fold] = []
+        adding = Compute(total, (total, terms), axes, step.loc, combined, exact=True)
+        self._add(adding, makes=False)
+        self.accumulations[adding] = []
         if self.form.passes is not Passes.SHARED:
             return self._add(Reduce(result, (total,), *where, how, axis), level=level + 1)
-        own, name = self._new(result, "part"), nest.flow.names.fresh(f"{result.var.name}_parts")
-        self._add(Reduce(own, (total,), *where, how, axis))
+        self._combine(
+            result, self._add(Reduce(self._new(result, "part"), (total,), *where, how, axis)), how, step, level
+        )
+        self.accumulations[adding] = self.works[-4:-2]
+        return result
+
+    def _combine(self, result: Value, own: Value, how: str, step: Step, level: int) -> Value:
+        """A reduction from this core's part of it and those of the others."""
+        name, where = self.nest.flow.names.fresh(f"{result.var.name}_parts"), (step.axes, step.loc)
         self._add(Exchange(own, (own,), *where, name), makes=False)
-        self.folds[fold] = self.works[-2:]
         parts = self._add(Exchange(self._new(result, "parts", shape=Shape.PARTS), (), *where, name), level=level + 1)
         return self._add(Reduce(result, (parts,), *where, how, 0))
 

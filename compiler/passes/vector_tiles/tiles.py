@@ -10,8 +10,9 @@ from compiler.ir.build import ONE, TRUE, ZERO, view
 from compiler.ir.nodes import Buffer, Expr, Load, Var, View
 from isa_spec.dtypes import DType
 from isa_spec.formula import round_up
-from isa_spec.machine import BLOCK
+from isa_spec.machine import BLOCK, REPEAT
 
+FOLDS = 4
 END_BYTES = 160
 """Room for either end of a row that is loaded apart from its middle."""
 
@@ -24,12 +25,16 @@ class Shape(Enum):
     POINT = auto()
     BAND = auto()
     """A row, repeated downwards so that instructions can take several rows of a tile as one run."""
+    FOLDED = auto()
+    """A tile whose rows are cut into lengths, and those combined."""
     TURNED = auto()
     """A tile's transpose."""
     PACKED = auto()
     """The elements of a dealt tile as they lie in GM: one run."""
     ENDS = auto()
     """The first and the last bytes of each row."""
+    HEADS = auto()
+    """Only the first."""
     PARTS = auto()
     """A line of results from each of the cores that share a reduction."""
 
@@ -68,12 +73,14 @@ class Tile(NamedTuple):
                 return self.rows, self.pitch
             case Shape.BAND:
                 return self.band, self.pitch
+            case Shape.FOLDED:
+                return self.rows, round_up(math.ceil(self.cols / FOLDS), REPEAT // value.dtype.size)
             case Shape.PACKED:
                 return (self.pitch * self.rows,)
             case Shape.TURNED:
                 return self.pitch, self.rows
-            case Shape.ENDS:
-                return 2, self.rows, END_BYTES // value.dtype.size
+            case Shape.ENDS | Shape.HEADS:
+                return 1 + (value.shape is Shape.ENDS), self.rows, END_BYTES // value.dtype.size
             case Shape.PARTS:
                 return self.parts, self.line
         return (round_up({Shape.COLUMN: self.rows, Shape.ROW: self.pitch, Shape.POINT: 1}[value.shape], BLOCK),)

@@ -1,7 +1,7 @@
 """The copies of one tile between GM and UB, and what each costs.
 
 A row that starts inside a sector is loaded in slow, short requests. A long one is better loaded from its first
-sector boundary on, with its two ends fetched apart and put in place by the vector unit.
+sector boundary on, with its start fetched apart and put in place by the vector unit.
 """
 
 import math
@@ -24,6 +24,7 @@ from isa_spec.platform import Platform
 
 ALIGNED_BYTES = 128
 """The boundary from which the middle of a row is loaded."""
+_LONG_BURST = (16 * ALIGNED_BYTES, 2 * ALIGNED_BYTES)  # beside which a sector read twice is little, or the lesser cost
 _UNEVEN_WINDOWS = 1.03
 _ROW_LOOP_CYCLES = 24  # of scalar work, to find a row's boundary and issue its copy
 
@@ -171,12 +172,25 @@ class Transfer(Work):
 @dataclass(frozen=True, eq=False)
 class Fetch(Transfer):
     read_once: bool = False
+    evicts: bool = False
+    """In L2 it would push out results, each of which HBM must then write."""
 
     def bypasses_l2(self, tile: Tile) -> bool:
         """Short bursts that start inside a sector share it with other tiles, which had better find it in L2."""
         bursts = self.bursts(tile)
-        is_whole = bursts.alignment % ALIGNED_BYTES == 0 or bursts.length >= 16 * ALIGNED_BYTES
+        is_whole = bursts.alignment % ALIGNED_BYTES == 0 or bursts.length >= _LONG_BURST[self.evicts]
         return self.read_once and (is_whole or constant(self._strides()[0]) == self._sizes(tile)[1])
+
+    def traffic(self, tile: Tile, platform: Platform) -> Traffic:
+        """Short bursts that go through L2 share their lines, and each line misses only once."""
+        bursts = self.bursts(tile)
+        traffic = bursts.traffic(platform, "gm_to_ub")
+        if bursts.alignment % ALIGNED_BYTES == 0:
+            return traffic
+        if self.bypasses_l2(tile):
+            return replace(traffic, bytes=traffic.bytes + bursts.count * ALIGNED_BYTES)
+        share = bursts.length / (bursts.length + platform.value("gm.line"))
+        return replace(traffic, missing=traffic.cycles + (traffic.missing - traffic.cycles) * share)
 
     def statements(self, site: Site) -> Iterator[Stmt]:
         gm, ub = self._sides(site)
@@ -195,7 +209,9 @@ class Deliver(Transfer):
 
 @dataclass(frozen=True, eq=False)
 class FetchMiddles(Fetch):
-    """Of each row, all but `ALIGNED_BYTES`, from its first boundary on."""
+    """Of each row, all from its first boundary on; or if its tail is fetched apart, all but `ALIGNED_BYTES`."""
+
+    has_tails: bool = True
 
     def statements(self, site: Site) -> Iterator[Stmt]:
         is_line = self.value.shape is Shape.ROW
@@ -203,8 +219,9 @@ class FetchMiddles(Fetch):
         unit, row = ALIGNED_BYTES // self.value.dtype.size, site.var("row") if rows != ONE else ZERO
         start = self._start(site) + row * down
         head = (0 - start) % unit
-        gm = self._window(site, start + head, (ONE,), (cols - unit,))
-        ub = site.homes[self.value].box(*(1, cols - unit)[is_line:], origin=(row, head)[is_line:])
+        length = cols - (unit if self.has_tails else head)
+        gm = self._window(site, start + head, (ONE,), (length,))
+        ub = site.homes[self.value].box(*(1, length)[is_line:], origin=(row, head)[is_line:])
         copy = COPY(src=gm, dst=ub, l2_bypass=self.read_once, whole_blocks=True, loc=self.loc)
         yield For(row, ZERO, rows, (copy,), loc=self.loc) if isinstance(row, Var) else copy
 
@@ -213,16 +230,16 @@ class FetchMiddles(Fetch):
 
     def traffic(self, tile: Tile, platform: Platform) -> Traffic:
         rows, cols = self._sizes(tile)
-        bursts = Bursts(rows, cols * self.value.dtype.size - ALIGNED_BYTES, ALIGNED_BYTES)
+        bursts = Bursts(rows, cols * self.value.dtype.size - ALIGNED_BYTES // (2 - self.has_tails), ALIGNED_BYTES)
         traffic = bursts.traffic(platform, "gm_to_ub", rows)
         return replace(traffic, cycles=max(traffic.cycles, rows * _ROW_LOOP_CYCLES))
 
 
-def _ends(cols: Expr, size: int) -> list[tuple[Expr, Expr]]:
+def _ends(cols: Expr, ends: Value) -> list[tuple[Expr, Expr]]:
     """The start and length of each end of a row. Both start on a block, and together cover what the middle may miss."""
-    unit, block = ALIGNED_BYTES // size, BLOCK // size
+    unit, block = ALIGNED_BYTES // ends.dtype.size, BLOCK // ends.dtype.size
     last = (cols - 1) // block * block - unit
-    return [(ZERO, expr(unit)), (last, unit + (cols - 1) % block + 1)]
+    return [(ZERO, expr(unit)), (last, unit + (cols - 1) % block + 1)][: 1 + (ends.shape is Shape.ENDS)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -236,15 +253,16 @@ class FetchEnds(Fetch):
 
     def statements(self, site: Site) -> Iterator[Stmt]:
         (rows, cols), down = self._extents(site), self._strides()[0]
-        for end, (first, length) in enumerate(_ends(cols, self.value.dtype.size)):
+        for end, (first, length) in enumerate(_ends(cols, self.value)):
             gm = self._window(site, self._start(site) + first, (down, ONE), (rows, length))
             yield COPY(src=gm, dst=site.homes[self.value].box(1, rows, length, origin=(end,)), loc=self.loc)
 
     def traffic(self, tile: Tile, platform: Platform) -> Traffic:
-        rows = self._sizes(tile)[0]
-        bursts = Bursts(2 * rows, ALIGNED_BYTES + BLOCK // 4, self.value.dtype.size)
-        traffic = bursts.traffic(platform, "gm_to_ub", 2)
-        return Traffic(traffic.cycles, (traffic.cycles + traffic.missing) / 2, 0)  # a row ends where the next starts
+        rows, ends = self._sizes(tile)[0], tile.dims(self.value)[0]
+        bursts = Bursts(ends * rows, ALIGNED_BYTES + BLOCK // 4, self.value.dtype.size)
+        traffic = bursts.traffic(platform, "gm_to_ub", ends)
+        missing = traffic.cycles + (traffic.missing - traffic.cycles) / ends  # a row ends where the next starts
+        return Traffic(traffic.cycles, missing, 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -258,7 +276,7 @@ class Repair(Work):
     def statements(self, site: Site) -> Iterator[Stmt]:
         rows, cols = site.tile.rows, site.place.cols
         target, ends = site.homes[self.result], site.homes[self.operands[1]]
-        for end, (first, length) in enumerate(_ends(cols, self.result.dtype.size)):
+        for end, (first, length) in enumerate(_ends(cols, self.operands[1])):
             if constant(length) is None and self.result.dtype.size > 1:
                 length = expr(END_BYTES // self.result.dtype.size)  # on into the padding, with one mask for all tiles
             if self.result.shape is Shape.ROW:
@@ -269,7 +287,10 @@ class Repair(Work):
 
     def cycles(self, tile: Tile, costs: VectorCosts) -> float:
         step = costs.step("vector_alu", self.result.dtype)
-        return 2 * costs.matrix(step, tile.rows, REPEAT // self.result.dtype.size) + step.latency
+        return (
+            tile.dims(self.operands[1])[0] * costs.matrix(step, tile.rows, REPEAT // self.result.dtype.size)
+            + step.latency
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -281,6 +302,7 @@ class Exchange(Work):
     def statements(self, site: Site) -> Iterator[Stmt]:
         tile, place, parts = site.tile, site.place, site.aliases[self.scratch_name]
         count = place.rows if site.nest.along == site.nest.col else place.cols
+        count = call("select", place.exists, count, ZERO, dtype=DType.I64)
         if self.operands:
             gm = view(parts, (place.task, place.part, 0), (1, 1, count))
             yield COPY(src=site.homes[self.result].box(count), dst=gm, loc=self.loc)

@@ -1,11 +1,12 @@
 """The vector operations of one tile: what each reads and makes, what it costs, and its statements."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from compiler.ir.arithmetic import maximum, minimum
-from compiler.ir.build import ZERO, cast, constant, expr
+from compiler.ir.build import ZERO, call, cast, constant, expr
 from compiler.ir.nodes import Buffer, Call, Expr, For, Lanes, Load, Map, Parallel, Stmt, Store, Var
 from compiler.ir.traverse import leaves, substitute
 from compiler.lowering.costs import VectorCosts
@@ -22,7 +23,7 @@ from isa_spec.instructions.vector_rearrange import TRANSPOSE_SIDE
 from isa_spec.listing import Location
 from isa_spec.machine import BLOCK, REPEAT, Memory
 
-_SCALAR_ROW_REPEATS = 12  # from here on, the scalar unit fetches a row's operand within the row's own time
+SCALAR_ROW_REPEATS = 12  # from here on, the scalar unit fetches a row's operand within the row's own time
 _WITH_A_SCALAR = ("add", "mul", "max", "min", "sub")
 _BITWISE = ("and", "or", "xor", "not", "reinterpret")
 _STRIP_TEMPORARIES = 4
@@ -61,12 +62,17 @@ class Site:
 
 
 @dataclass(frozen=True, eq=False)
-class Work:
+class Work(ABC):
     result: Value
     operands: tuple[Value, ...]
     axes: frozenset[Var]
     """Those that its result varies along."""
     loc: Location | None
+
+    @property
+    def is_small(self) -> bool:
+        """It works on what reductions give, and so takes little more than its latency."""
+        return all(each.shape in (Shape.COLUMN, Shape.POINT, Shape.PARTS) for each in (self.result, *self.operands))
 
     def overwrites(self) -> tuple[Value, ...]:
         """The operands whose buffer the result could take, if nothing else needs them."""
@@ -77,8 +83,8 @@ class Work:
         """The operand whose buffer the result must take."""
         return None
 
-    def statements(self, site: Site) -> Iterator[Stmt]:
-        raise NotImplementedError
+    @abstractmethod
+    def statements(self, site: Site) -> Iterator[Stmt]: ...
 
     def cycles(self, tile: Tile, costs: VectorCosts) -> float:
         """On the vector pipe, until the result can be read."""
@@ -128,7 +134,7 @@ class Compute(Work):
         if not isinstance(value, Call) or value.function not in _WITH_A_SCALAR or len(self.operands) != 2:
             return tile.rows
         takes_scalar = value.args[1] in columns or (value.args[0] in columns and value.function != "sub")
-        long_rows = tile.pitch * value.dtype.size >= _SCALAR_ROW_REPEATS * REPEAT
+        long_rows = tile.pitch * value.dtype.size >= SCALAR_ROW_REPEATS * REPEAT
         return 1 if takes_scalar and long_rows and not costs.in_registers else tile.rows
 
     def _mixes_lanes(self, costs: VectorCosts) -> bool:
@@ -188,8 +194,9 @@ class Compute(Work):
         by_row = len(steps) > 1 and (self._uses_axes or any(step.on_bits for step in steps))
         if by_row:
             return rows * sum(costs.run(step, tile.pitch) + step.latency for step in steps)
-        spreading = costs.latency("vector_alu") + rows / 8 if Shape.COLUMN in self._shapes else 0
-        return spreading + sum(costs.matrix(step, rows, tile.pitch) + step.latency for step in steps)
+        has_column = Shape.COLUMN in self._shapes
+        spreading = costs.latency("vector_alu") + rows / 8 if has_column else 0
+        return spreading + sum(costs.matrix(step, rows, tile.pitch, has_column) + step.latency for step in steps)
 
     def scratch(self, tile: Tile, costs: VectorCosts) -> int:
         steps = costs.steps_of(self._lanewise, fused=self.addend is not None) or ()
@@ -202,21 +209,64 @@ class Compute(Work):
 
 
 @dataclass(frozen=True, eq=False)
+class Fold(Work):
+    """The terms of a row reduction, made a length at a time and combined at once, so that they need no whole tile."""
+
+    value: Expr = ZERO
+    how: str = "add"
+
+    def _lengths(self, tile: Tile) -> Iterator[tuple[int, int]]:
+        step = tile.dims(self.result)[1]
+        return ((start, min(step, tile.cols - start)) for start in range(0, tile.cols, step))
+
+    def statements(self, site: Site) -> Iterator[Stmt]:
+        for start, length in self._lengths(site.tile):
+            row, col = site.var("row"), site.var("col")
+            term = substitute(self.value, {each.var: site.homes[each].at(row, start + col) for each in self.operands})
+            total = site.homes[self.result].at(row, col)
+            store = Store(total.buffer, total.indices, call(self.how, total, term) if start else term, loc=self.loc)
+            yield Parallel((row, col), (expr(site.tile.rows), expr(length)), (store,), loc=self.loc)
+
+    def cycles(self, tile: Tile, costs: VectorCosts) -> float:
+        term = costs.steps_of(as_lanes(self.value, [each.var for each in self.operands], ())) or ()
+        add = costs.step("vector_arithmetic", self.result.dtype, sources=2)
+        return sum(
+            tile.rows * costs.run(step, length) + step.latency * (step is not add or not self._contracts)
+            for start, length in self._lengths(tile)
+            for step in (*term, *[add] * (start > 0))
+        )
+
+    @property
+    def _contracts(self) -> bool:
+        return isinstance(self.value, Call) and (self.how, self.value.function) == ("add", "mul")
+
+    def scratch(self, tile: Tile, costs: VectorCosts) -> int:
+        return 0 if self._contracts else min(costs.scratch_bytes, tile.bytes(self.result))
+
+
+@dataclass(frozen=True, eq=False)
 class Reduce(Work):
     how: str = "add"
     axis: int = 1
     length: Expr | None = None
     """How much of the operand's axis counts; by default all."""
+    of_piece: bool = False
+    """Only what lies inside the index space counts."""
+
+    @property
+    def _is_known(self) -> bool:
+        return not self.of_piece and (self.length is None or constant(self.length) is not None)
 
     def _extents(self, tile: Tile) -> list[int]:
         extents = list(tile.dims(self.operands[0]))
-        extents[self.axis] = constant(self.length) or (tile.cols if self.axis else extents[0])
+        if self.operands[0].shape is not Shape.FOLDED:
+            extents[self.axis] = constant(self.length) or (tile.cols if self.axis else extents[0])
         return extents
 
     def statements(self, site: Site) -> Iterator[Stmt]:
         source = site.homes[self.operands[0]]
         extents = list(map(expr, self._extents(site.tile)))
-        if self.length and constant(self.length) is None:
+        if not self._is_known:
             extents[self.axis] = site.place.cols
         if self.result.dtype.size == 1 and site.nest.along == site.nest.row:
             extents[1] = site.place.cols  # as in `Compute._mixes_lanes`
@@ -230,9 +280,10 @@ class Reduce(Work):
         if rows > 1 and pitch * dtype.size % BLOCK:
             staged = cols / costs.rate("vector_gather", DType.U32) + costs.scalar_element * 8
             return rows * staged, 3 * costs.scratch_bytes
-        known = self.length is None or constant(self.length) is not None
         route = (
-            row_route(costs, dtype, rows, cols, pitch, known) if self.axis else column_route(costs, dtype, rows, cols)
+            row_route(costs, dtype, rows, cols, pitch, self._is_known)
+            if self.axis
+            else column_route(costs, dtype, rows, cols)
         )
         return route.cycles, route.scratch + (0 if dtype.size > 1 else 3 * costs.scratch_bytes)
 

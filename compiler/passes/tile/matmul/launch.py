@@ -23,8 +23,8 @@ from compiler.operations.matrix import GEMM, MMA
 from compiler.operations.record import with_arguments
 from compiler.operations.sync import SYNC_ALL
 from compiler.passes.cores.direct_paths import has_direct_paths
+from compiler.passes.dealing import prefers_bands
 from compiler.passes.simplify import simplify_block
-from compiler.passes.tile.dealing import prefers_bands
 from compiler.passes.tile.grid import Tiler
 from compiler.passes.tile.matmul import repack
 from compiler.passes.tile.matmul.dealing import Order, Place, Reach, turns
