@@ -3,7 +3,7 @@
 from itertools import chain
 
 from compiler.ir.arithmetic import product
-from compiler.ir.build import call, cast
+from compiler.ir.build import call, cast, expr
 from compiler.ir.nodes import Const, Expr, Load, Op, Store, View
 from compiler.lowering.builder import Builder, lowers
 from compiler.lowering.lanes import compute
@@ -107,8 +107,8 @@ def lower_deal(b: Builder, op: Op) -> None:
         names = ("dst", "a") if undo else ("a", "dst")
         strides = {f"{names[0]}_row": length * group // side, f"{names[0]}_rep": group}
         strides |= {f"{names[1]}_row": group, f"{names[1]}_rep": side * group}
-        squares = ((first * side, repeats) for first, repeats in b.chunks(length // side, MOST_REPEATS))
-        last = [(length - side, 1)] * (length % side > 0)  # it overlaps the one before
+        squares = ((expr(first) * side, expr(repeats)) for first, repeats in b.chunks(length // side, MOST_REPEATS))
+        last = [(expr(length - side), expr(1))] * (length % side > 0)  # it overlaps the one before
         for first, repeats in chain(squares, last):
             places = dict(zip(names, (rows.moved(first), turned.moved(first * side)), strict=True))
             b.instr(

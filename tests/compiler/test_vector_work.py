@@ -78,7 +78,24 @@ def test_a_few_long_rows_use_all_cores():
     shape = Shape("softmax", (2, 200_003), F32)
     kernel, x = shape.kernel("A2", checks="error", choices={"vector_cores": 48}), random((2, 200_003), F32)
     np.testing.assert_allclose(kernel(x), softmax_of(x), rtol=1e-5)
-    assert len(kernel.listing.launches) == 3 and min(launch.blocks for launch in kernel.listing.launches) > 40
+    assert min(launch.blocks for launch in kernel.listing.launches) > 40
+
+
+@pytest.mark.parametrize("platform", ["A2", "A5"])
+@pytest.mark.parametrize("name", ["softmax", "rms_norm"])
+def test_rows_too_long_for_one_core_are_read_once_by_a_team(name, platform):
+    shape = Shape(name, (40, 70_001), F32)
+    shape.check(platform)
+    assert shape.estimate(platform).gm_bytes < 1.2 * 2 * 40 * 70_001 * 4
+
+
+def test_strands_hide_the_latencies_of_a_norm():
+    shape = Shape("layer_norm", (16_385, 768))
+    interleaved, in_turn = shape.kernel("A2", checks="error"), shape.kernel("A2", disable_passes=["schedule"])
+    inputs = random((16_385, 768), "float16"), random(768, "float16", 1), random(768, "float16", 2)
+    expected = PROGRAMS["layer_norm"].reference(*(each.astype(F32) for each in inputs))
+    np.testing.assert_allclose(interleaved(*inputs), expected, rtol=2e-3, atol=2e-3)
+    assert interleaved.estimate().duration_us < 0.9 * in_turn.estimate().duration_us
 
 
 def test_a_softmax_along_a_middle_axis_is_one_launch():

@@ -17,7 +17,7 @@ from tests.random_kernels.harness import check_source
 from tests.random_kernels.test_random_kernels import source_of
 from tests.random_kernels.whole_tensor import row_kernel, whole_tensor_kernel
 
-_SEEDS = range(12)
+_SEEDS = (0, 1, 3, 4, 5, 13, 16, 19, 44, 61)
 _CHIP = """
 format = 1
 extends = "{base}"

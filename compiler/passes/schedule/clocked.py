@@ -12,6 +12,7 @@ is needed, while the pipe works on those issued since. These flags only save tim
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import networkx as nx
 
@@ -19,7 +20,7 @@ from compiler.analysis.access import is_discard, own_accesses
 from compiler.analysis.dependence import Dependences
 from compiler.analysis.ranges import inside
 from compiler.ir.arithmetic import Ranges
-from compiler.ir.nodes import Assign, Block, For, Instr, Op, Stmt, Store, Var, While
+from compiler.ir.nodes import Assign, Block, For, Instr, Node, Op, Stmt, Store, While
 from compiler.ir.traverse import assigned_in, leaves, statements
 from compiler.operations.sync import FENCE, SET_FLAG, WAIT_FLAG
 from compiler.options import Context
@@ -136,7 +137,7 @@ def _groups(body: Block, efforts: list[Effort], graph: nx.MultiDiGraph, least: f
 
 def _orderings(body: Block, dependences: Dependences, ranges: Ranges) -> Iterator[tuple[int, int]]:
     """A variable is bound before it is used, and a discard keeps its place among the uses of its bytes."""
-    bound: dict[Var, int] = {}
+    bound: dict[Node, int] = {}
     touched = [
         own_accesses(s, ranges) if is_discard(s) else own for s, own in zip(body, dependences.accesses, strict=True)
     ]
@@ -247,8 +248,10 @@ class _Clock:
     def statements(self) -> Iterator[Stmt]:
         for place, number in enumerate(self.order):
             body = self.units[number].body
-            pipes = {"src": str(Pipe.V), "dst": str(Pipe.S), "loc": body[-1].loc}
+            set_flag, wait_flag = (
+                partial(flag, src=str(Pipe.V), dst=str(Pipe.S), loc=body[-1].loc) for flag in (SET_FLAG, WAIT_FLAG)
+            )
             if place in self.flags:
-                yield WAIT_FLAG(id=self.flags[place][1], **pipes)
+                yield wait_flag(id=self.flags[place][1])
             yield from body
-            yield from (SET_FLAG(id=event, **pipes) for after, event in self.flags.values() if after == place)
+            yield from (set_flag(id=event) for after, event in self.flags.values() if after == place)

@@ -83,7 +83,8 @@ def in_pieces(stmt: Stmt, least_cycles: float, ranges: Ranges, platform: Platfor
         yield stmt
         return
     names = [operand.name for operand in stmt.opcode.operands]
-    sweep, dtype = _widest(stmt, ranges, platform)
+    widest = _widest(stmt, ranges, platform)
+    sweep, dtype = widest.sweep, widest.dtype
     total = constant(stmt.mask.lanes if stmt.mask.counter else stmt.operands[names.index("repeat")])  # type: ignore[arg-type]
     count = min(1 << max(int(effort_of(stmt, ranges, platform).busy / least_cycles).bit_length() - 1, 0), _MOST_PIECES)
     repeats = int(sweep.repeats)
@@ -103,10 +104,9 @@ def in_pieces(stmt: Stmt, least_cycles: float, ranges: Ranges, platform: Platfor
         yield replace(stmt, operands=tuple(operands), mask=mask)
 
 
-def _widest(stmt: Instr, ranges: Ranges, platform: Platform):
+def _widest(stmt: Instr, ranges: Ranges, platform: Platform) -> Lanes:
     footprints = stmt.opcode.footprints(at_greatest(stmt, ranges, platform.arch))
-    widest = max((each for each in footprints if isinstance(each, Lanes)), key=lambda each: each.dtype.size)
-    return widest.sweep, widest.dtype
+    return max((each for each in footprints if isinstance(each, Lanes)), key=lambda each: each.dtype.size)
 
 
 def _steps(stmt: Instr, ranges: Ranges, platform: Platform) -> dict[str, int] | None:

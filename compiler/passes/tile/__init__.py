@@ -29,7 +29,7 @@ from compiler.passes.tile.elementwise import tile_loop
 from compiler.passes.tile.grid import Tiler
 from compiler.passes.tile.matmul import tile_gemm
 from compiler.passes.vector_tiles.launches import tile_vector_work
-from compiler.passes.vector_tiles.plans import Surroundings
+from compiler.passes.vector_tiles.plan import Surroundings
 from compiler.passes.vector_tiles.space import Irregular
 
 

@@ -6,7 +6,7 @@
     nest          which two axes a tile spans, and how each tensor lies along them
     work          the vector operations of one tile, and `transfers` its copies
     program       their order, in stages; `slots` gives them buffers
-    plans         the sizes, layouts and depths that fit, ranked by `cost`
+    planner       each `plan`: the layouts and depths, in the `sizes` that fit, ranked by `cost`
     writer        the launches of a plan, with `places` and `loops` for its tiles, and `teams` for rows that cores share
     launches      the entry, which chooses one
 

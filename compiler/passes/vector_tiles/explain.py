@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from compiler.ir.nodes import Buffer
 from compiler.options import Context
-from compiler.passes.vector_tiles.plans import Plan
+from compiler.passes.vector_tiles.plan import Plan
 from compiler.passes.vector_tiles.program import Passes, Rows
 from compiler.passes.vector_tiles.slots import Depths
 from compiler.passes.vector_tiles.transfers import Fetch, FetchEnds

@@ -14,7 +14,8 @@ from compiler.passes.vector_tiles.explain import explain_plan
 from compiler.passes.vector_tiles.flow import flow_of
 from compiler.passes.vector_tiles.instructions import as_instructions
 from compiler.passes.vector_tiles.nest import Nest, dealt, nests_of
-from compiler.passes.vector_tiles.plans import Plan, Planner, Surroundings
+from compiler.passes.vector_tiles.plan import Plan, Surroundings
+from compiler.passes.vector_tiles.planner import Planner
 from compiler.passes.vector_tiles.program import Passes
 from compiler.passes.vector_tiles.teams import TeamWriter
 from compiler.passes.vector_tiles.writer import Writer
@@ -65,8 +66,12 @@ def _launch(core: Var, blocks: int, body: Block, context: Context, loc: Location
     return Launch(core, Var(context.names.fresh("half")), expr(blocks), body, 1, **automatic, loc=loc)
 
 
+def _room(context: Context) -> int:
+    return context.platform.capacity[Memory.UB] // context.choices.tile_shrink
+
+
 def _choose(nests: list[Nest], around: Surroundings, context: Context, loc: Location | None) -> Plan:
-    planners = [Planner(nest, context, around) for nest in nests]
+    planners = [Planner(nest, context, around, _room(context)) for nest in nests]
     ranked: dict[int, list[Plan]] = {}
 
     def plans_on(cores: int) -> list[Plan]:
@@ -80,8 +85,7 @@ def _choose(nests: list[Nest], around: Surroundings, context: Context, loc: Loca
     counts = list(dict.fromkeys(max(platform.vector_cores // share, 1) for share in (1, 2, 3, 6, 12, 24, 1 << 20)))
     best = counts[0] if context.enabled("tile") else 1
     if not plans_on(best):
-        for planner in planners:
-            planner.room = platform.capacity[Memory.UB]
+        planners = [Planner(nest, context, around, platform.capacity[Memory.UB]) for nest in nests]
         ranked.clear()
     if not plans_on(best):
         raise CapacityError("no tile of this work fits in UB", loc, "split it into several loops, and disable fuse")
@@ -146,7 +150,7 @@ def _with_short_rows(
     length = nest.extents[nest.col]
     passes = sum(stage.repeats for stage in general.launches[0][1])
     for longest in reversed(_LONGEST_ROWS if passes > 1 else _LONGEST_ROWS[:1]):  # one pass reads any row once
-        if plans := Planner(nest, context, around, longest).ranked(blocks):
+        if plans := Planner(nest, context, around, _room(context), longest).ranked(blocks):
             ((used, short),) = Writer(plans[0], context, loc).bodies(core)
             short = short if used == blocks else (If(compare("lt", core, used), short, loc=loc),)
             fits = all_of((compare("gt", length, 0), compare("le", length, longest)))

@@ -13,7 +13,7 @@ with a new one.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -90,7 +90,7 @@ class TileLoop:
 
     def _steps(self, positions: range, trip: Expr, strand: int) -> Iterator[Stmt]:
         """Each piece of work, or last the stores, with the loads of the next tile that it makes room for."""
-        steps = [*([work] for work in self.stage.works), self.stage.stores]
+        steps: list[Sequence[Work]] = [*([work] for work in self.stage.works), self.stage.stores]
         fenced = self.stage.is_crowded  # one flag either way then stands for all
         for position in positions:
             if position != _BEFORE_ALL:

@@ -10,7 +10,7 @@ from compiler.options import Context
 from compiler.passes.dealing import block_count, deal
 from compiler.passes.vector_tiles.loops import TileLoop
 from compiler.passes.vector_tiles.places import Places
-from compiler.passes.vector_tiles.plans import Plan
+from compiler.passes.vector_tiles.plan import Plan
 from compiler.passes.vector_tiles.program import Passes
 from compiler.passes.vector_tiles.slots import Assigned
 from compiler.passes.vector_tiles.tiles import Home, Place, Value
