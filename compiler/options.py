@@ -49,6 +49,8 @@ class Choices:
     """Whether the author's UB buffers may grow so that their rows are aligned."""
     spill: bool = False
     """Whether UB buffers may wait in GM between their uses."""
+    halve: bool = True
+    """Whether work on whole tiles may be divided between a block's vector cores."""
     answers: tuple[tuple[str, str], ...] = ()
     """The candidate taken for some topics of `Context.choose`. Any other takes its first."""
 
@@ -123,6 +125,8 @@ class Context:
     regions: dict[str, Outlined] = field(default_factory=dict)
     halved: bool = False
     """Whether the compiler divided any work between a block's vector cores."""
+    halves_share_lines: bool = False
+    """Whether such work came to store through the scalar cache, where either core can undo the other."""
     authors_maps: frozenset[Location | None] = frozenset()
     """The lines of the `T.tile` calls that a card would run as they are written."""
     questions: list[Question] = field(default_factory=list)

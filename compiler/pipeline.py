@@ -1,10 +1,11 @@
 """The passes in their order, and the driver that runs them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from compiler.emit.listing import emit_listing
-from compiler.errors import CompileError
+from compiler.errors import CapacityError, CompileError
 from compiler.ir.build import Names
 from compiler.ir.nodes import Kernel, Launch, Map
 from compiler.ir.traverse import assigned_in, names_in, statements
@@ -141,6 +142,11 @@ def attempt(
         stages.append((step.name, step.run(before, context)))
         if stages[-1][1] != before:
             verify(stages[-1][1], step.name)
+    if context.halves_share_lines:
+        with suppress(CapacityError):  # if only halves fit, a run reports any line that they do share
+            whole = attempt(kernel, options, replace(choices, halve=False), [], passes)
+            stages[:] = whole.stages
+            return replace(whole, choices=choices)
     listing = emit_listing(stages[-1][1], context)
     return Lowering(listing, choices, tuple(stages), tuple(context.questions), tuple(context.decisions))
 

@@ -81,7 +81,8 @@ class _Loop:
 
     def _from_input(self, dtype):
         axes = self.axes if self.w.chance(0.7) else [self.w.pick(*self.axes)]
-        tensor = self.w.tensor("x", dtype, [axis.most + self.w.pick(1, 3, 9) for axis in axes])
+        least = 3 if self.entangled else 1  # with a loop inside it, nothing guards a read past the end
+        tensor = self.w.tensor("x", dtype, [axis.most + max(self.w.pick(1, 3, 9), least) for axis in axes])
         return subscript(tensor, *(f"{self.w.index(2)} + {axis}" for axis in axes))
 
     def assignment(self, dtype):

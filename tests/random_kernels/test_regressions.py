@@ -248,3 +248,16 @@ def test_no_load_is_issued_ahead_of_an_authors_flag_to_its_pipe():
                 T.copy(tile, Y[k, :, :, :])
 
     check(main, AUTO_SYNC, [("A2", 1)])
+
+
+def test_two_cores_do_not_share_scalar_updates_of_one_line():
+    @T.prim_func
+    def main(X: T.Tensor((64,), "int32"), Y: T.Tensor((4, 69), "uint8")):
+        with T.Kernel(1, is_npu=True, threads=2), T.Scope("V"):
+            chosen = T.alloc_ub((64,), "int32")
+            T.copy(X, chosen)
+            for i in T.Parallel(64):
+                if chosen[i] != 0:
+                    Y[0, 1 + i] = Y[0, 1 + i] + Y[0, 1 + i]
+
+    check(main, AUTO_SYNC)

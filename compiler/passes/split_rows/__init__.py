@@ -68,6 +68,10 @@ def _split(launch: Launch, outer: Ranges, context: Context) -> Launch:
     has_threads = any(op.operation is CALL_THREADS for op in find(launch, Op))
     if hand_written or has_threads or "split-rows" in context.options.disabled:
         return on_one_core
+    if not context.choices.halve:
+        message = "one vector core does it all: two could undo each other's scalar stores to one cache line"
+        context.explain("split-rows", message, launch.loc, taken=False)
+        return on_one_core
     launch = replace(launch, body=trim_masks(launch.body), whole_tiles=False, vector_cores=2)
     ranges = inside(launch, outer)
     plan = make_plan(launch, ranges)

@@ -60,13 +60,11 @@ def scalar_loops(axes: Axes, body: Block, ranges: Ranges, loc: Location | None, 
 
 def _by_dma(stmt: Stmt, body: Block, context: Context) -> Block:
     """Any other store to a tensor that the loop does not read leaves by itself, where halves may share its line."""
-    if (
-        not isinstance(stmt, Store)
-        or stmt.buffer.memory is not Memory.GM
-        or len(stmt.indices) != len(stmt.buffer.shape)
-    ):
+    if not isinstance(stmt, Store) or stmt.buffer.memory is not Memory.GM:
         return (stmt,)
-    if any(isinstance(item, Load) and share_bytes(item.buffer, stmt.buffer) for item in walk(body)):
+    is_read = any(isinstance(item, Load) and share_bytes(item.buffer, stmt.buffer) for item in walk(body))
+    if is_read or len(stmt.indices) != len(stmt.buffer.shape):
+        context.halves_share_lines = True
         return (stmt,)
     name = context.names.fresh(f"{stmt.buffer.name}_ub")
     result = Buffer(name, stmt.buffer.dtype, (ONE,), Memory.UB, temporary=True, loc=stmt.loc)
