@@ -21,7 +21,7 @@ import networkx as nx
 from compiler.analysis.access import Access, is_discard, own_accesses
 from compiler.analysis.ranges import after, inside, trip_count
 from compiler.analysis.regions import share_bytes
-from compiler.ir.arithmetic import Ranges
+from compiler.ir.arithmetic import Ranges, divides
 from compiler.ir.nodes import Block, Buffer, Expr, For, If, Instr, Parallel, Rotate, Stmt, Var, While
 from compiler.ir.traverse import assigned_in, blocks_of, leaves, uses
 from isa_spec.machine import Memory
@@ -189,7 +189,8 @@ class Dependences:
             return None
         steps, period = source.region.slot_distance(sink.region, loop.var, self.ranges, 1)
         trips = trip_count(loop)
-        in_step = self.loop_depth == 1 or (trips is not None and trips % period == 0 and not leaves(loop.start))
+        starts_alike = not leaves(loop.start) or divides(period, loop.start)
+        in_step = self.loop_depth == 1 or (trips is not None and trips % period == 0 and starts_alike)
         if not in_step and steps > 1 and source.buffer.temporary:
             self._deferred_ids.update((id(source), id(sink)))  # the loop's next run may start on any slot
             return steps

@@ -371,6 +371,8 @@ class For(Stmt):
     """Each iteration loads for the next, and reads all that was loaded for it before any load overwrites that."""
     clocked: bool = False
     """The vector pipe limits it, so its body is worth scheduling against a clock."""
+    load_lead: int = 0
+    """How many iterations early its loads may be issued, on into the next trip around it. It runs at least once."""
     unrolled: bool = False
     vector_bytes: int = 0
     """Among threads: how many bytes of neighbouring iterations one access may take. Neither changes values."""

@@ -111,7 +111,7 @@ def store_l0c(b: Builder, op: Op) -> None:
     row_steps = [(axis.tile_axis, axis.tile_step) for axis in transfer.axes[:-1]]
     if "unit_flag" in op.args and row_steps not in ([], [(len(buffer.shape) - 2, 1)]):
         raise b.error(f"a copy with the unit flag must move one matrix of {buffer.name} to one matrix in GM")
-    rows = matrix_extents(op["src"])[0]
+    rows = op.args.get("packed_rows", matrix_extents(op["src"])[0])
     stride = ceil_div(rows, FRACTAL_ROWS) * FRACTAL_ROWS if op.flag("packed") else expr(buffer.matrix[0])
     for matrix, height in _row_runs(b, transfer, _FIXPIPE_ROWS, 1 << 62):
         for col, cols in b.chunks(matrix.cols, _FIXPIPE_COLS):

@@ -41,6 +41,7 @@ def COPY(core: CoreState, op: Op) -> None:
     whole_blocks: of one row from GM to UB, leave the rest of its first and last blocks undefined.
     unit_flag: from L0C, the mode of the fixpipe's unit flag, an integer expression. It only orders.
     packed: to L0A or L0B, or from L0C: see `mma`.
+    packed_rows: from L0C to GM, the rows of the packed matrix of which this moves only some.
     whole_tile: from L1 to L0A, use the one instruction that reorders a whole tile. It changes no value.
     receiver: from L0C to UB on the cube core, who gets it: "v0", "v1", or each half of the "rows" or "cols".
     """

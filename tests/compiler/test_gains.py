@@ -53,7 +53,7 @@ def test_layout_pads_narrow_rows_so_that_none_is_staged():
 
 
 def test_layout_reorders_a_whole_tile_into_l0a_at_once():
-    whole, by_rows = with_and_without("layout", *dense_layer())
+    whole, by_rows = with_and_without("layout", *dense_layer(1024, 1024, 512))
     assert whole["instructions"] < 0.9 * by_rows["instructions"]
 
 

@@ -3,6 +3,7 @@
 import random
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -11,7 +12,9 @@ import numpy as np
 import tilelang
 import tilelang.language as T
 from compiler.passes.tile import matmul
-from compiler.passes.tile.matmul.plan import Feed, Plan
+from compiler.passes.tile.matmul.plan import Feed, Plan, is_made_by_fixpipe
+from compiler.passes.tile.matmul.transfers import Transfers
+from isa_spec.formula import round_up
 from tests.compiler.kernels import whole_numbers
 
 ENDINGS = ("plain", "relu", "bias_relu", "residual", "accumulate")
@@ -59,18 +62,24 @@ def finish(total, bias, old, ending, maximum=T.max):
     return total if ending == "plain" else maximum(total, 0)
 
 
-def random_plan(rng, problem):
+def random_plan(rng, problem, platform):
     unit = 32 if problem.dtype.size == 1 else 16
     tile_m, tile_n, step = (unit * rng.choice(choices) for choices in ((1, 2, 3, 4), (1, 2, 3, 5), (1, 2)))
-    tile_k = step * rng.choice((1, 2, 3))
+    tile_k, strip = step * rng.choice((1, 2, 3)), 0
     resident = rng.choice((None, None, "a", "b")) if problem.k_is_known else None
+    if problem.is_static and rng.random() < 0.25:
+        resident, tile_k, strip = "b", round_up(problem.k, unit), unit * rng.choice((1, 2))
     split = unit * rng.choice((2, 3)) if problem.is_static and not resident and rng.random() < 0.3 else 0
     split = split if split < problem.k else 0
+    helped = [Feed.RELAY, Feed.RELAY, Feed.PREFETCH] * problem.k_is_known
     feeds = [
-        rng.choice([Feed.DIRECT, Feed.PACK, *[Feed.RELAY] * (name != resident and problem.k_is_known)]) for name in "ab"
+        rng.choice([Feed.DIRECT, Feed.PACK, *(helped if name != resident else [Feed.RELAY] * problem.is_static)])
+        for name in "ab"
     ]
-    through_ub = bool(split) or not problem.result.from_l0c or rng.random() < 0.3
-    return Plan(tile_m, tile_n, tile_k, step, rng.choice((2, 3, 4)), resident, split, *feeds, through_ub)
+    plan = Plan(tile_m, tile_n, tile_k, step, rng.choice((2, 3, 4)), resident, split, *feeds, strip_n=strip)
+    if not is_made_by_fixpipe(plan, problem, platform):
+        return replace(plan, through_ub=True)
+    return replace(plan, through_ub=True, direct_rows=rng.randrange(0, tile_m, 16)) if rng.random() < 0.5 else plan
 
 
 def check_seed(seed, folder):
@@ -86,10 +95,17 @@ def check_seed(seed, folder):
     platform, plans = small_chip(folder, rng.choice(("910B1", "950PR"))), []
 
     def one_plan(problem, platform):
-        plans[:] = plans or [random_plan(rng, problem)]
+        plans[:] = plans or [random_plan(rng, problem, platform)]
         return ((plans[0], 1.0),)
 
-    with mock.patch.object(matmul, "ranked_plans", one_plan), mock.patch.object(tilelang.cache, "_enabled", False):
+    def any_reading(_, operand, width):
+        return None, operand.may_overread and seed % 3 > 0
+
+    with (
+        mock.patch.object(matmul, "ranked_plans", one_plan),
+        mock.patch.object(Transfers, "by_vector", any_reading),
+        mock.patch.object(tilelang.cache, "_enabled", False),
+    ):
         kernel = tilelang.compile(function, platform=platform, checks="error")
     a, b = whole_numbers((*batch, m, k), dtype), whole_numbers((*(() if shared_b else batch), k, n), dtype, 1)
     bias, c = whole_numbers(n, "int32" if dtype == "int8" else "float32", 2), whole_numbers((*batch, m, n), out, 3)

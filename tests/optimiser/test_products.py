@@ -11,7 +11,7 @@ from tilelang.engine.driver import Source
 from tilelang.engine.settings import Request
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2, 3, 42, 110])
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 42, 90, 110, 132])
 def test_any_plan_gives_the_product(seed, tmp_path):
     products.check_seed(seed, tmp_path)
 

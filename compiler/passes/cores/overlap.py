@@ -272,6 +272,8 @@ def _lags(parts: dict[Core, list[Block]], depth: int) -> dict[tuple[Core, int], 
             for marker in _markers(body):
                 if ends[marker["channel"]].setdefault(marker["step"], (core, number)) != (core, number):
                     return {}  # stages that share a channel must keep their turns
+    if not all({Step.PUBLISH, Step.AWAIT} <= steps.keys() for steps in ends.values()):
+        return {}  # a channel's other end is outside the loop
     graph.add_edges_from((steps[Step.PUBLISH], steps[Step.AWAIT]) for steps in ends.values())
     if not nx.is_directed_acyclic_graph(graph):
         return {}

@@ -26,6 +26,7 @@ from compiler.operations.sync import FENCE
 from compiler.options import Context
 from compiler.passes.sync.author_ids import AuthorIds, Pair, is_authors_flag
 from compiler.passes.sync.drains import fewest_drains
+from compiler.passes.sync.load_lead import with_loads_ahead
 from compiler.passes.sync.order import Link, Tick, at
 from compiler.passes.sync.plan import Plan, plan_block, work_line
 from compiler.passes.sync.prefetch import can_move_flags, leading_loads, prefetching
@@ -81,7 +82,9 @@ class _Stream:
         for graph in graphs:
             self.kinds[graph] = (_height(graph), _signature(self.plans[id(graph)])) if graph.cyclic else (id(graph),)
         counts = Counter(self.kinds.values())
-        return [PlannedBlock(self.core, g, self.plans[id(g)], counts[kind] > 1) for g, kind in self.kinds.items()]
+        # Loads that are issued early do not wait for the round trips that stand before them.
+        leads = any(isinstance(graph.owner, For) and graph.owner.load_lead for graph in graphs)
+        return [PlannedBlock(self.core, g, self.plans[id(g)], leads or counts[k] > 1) for g, k in self.kinds.items()]
 
     def _plan_block(self, graph: Dependences) -> Plan:
         context, platform = self.context, self.context.platform
@@ -137,7 +140,8 @@ class _Stream:
             return False  # it is complete, or in the cache, before anything later issues
         if source.pipe is sink.pipe is Pipe.M:
             return bool({source.buffer, sink.buffer} & self.small_accumulators)
-        if source.pipe is sink.pipe is Pipe.MTE1 and source.buffer == sink.buffer and source.buffer.temporary:
+        is_operand = source.buffer.temporary and source.buffer.memory in (Memory.L0A, Memory.L0B)
+        if source.pipe is sink.pipe is Pipe.MTE1 and source.buffer == sink.buffer and is_operand:
             return False  # the pieces of one load lie apart, and a multiply comes between one load and the next
         if source.unit_flagged and sink.unit_flagged:
             return False
@@ -242,7 +246,23 @@ class _Stream:
             afresh = self._starts_afresh(inner[0])
             yield from prefetching(stmt, loads, work, find(phases, Rotate), afresh, self.context.names)
         elif not (isinstance(stmt, Op) and stmt.operation is FENCE):
-            yield with_blocks(stmt, (tuple(self._write(part)) for part in inner))
+            stmt = with_blocks(stmt, (tuple(self._write(part)) for part in inner))
+            yield from (self._leading(stmt, inner[0]) if isinstance(stmt, For) else None) or (stmt,)
+
+    def _leading(self, outer: For, graph: Dependences) -> Block | None:
+        """The loop with the loads of an inner one issued early, though never before a flag that they wait for."""
+        inner = next(
+            (g for parts in graph.inner for g in parts if isinstance(g.owner, For) and g.owner.load_lead), None
+        )
+        if inner is None or not isinstance(loop := inner.owner, For) or not self.context.enabled("schedule"):
+            return None
+        around, within = ([k.distance for k in self.plans[id(g)].flags if k.dst is Pipe.MTE2] for g in (graph, inner))
+        lead = min([loop.load_lead, *(n * (trip_count(loop) or 1) for n in around), *(n - 1 for n in within)])
+        position = next(n for n, stmt in enumerate(outer.body) if isinstance(stmt, For) and stmt.var == loop.var)
+        if lead < 1 or not (moved := with_loads_ahead(outer, position, lead, self.context.names)):
+            return None
+        self.context.explain("sync", f"loads are issued {lead} ahead of the work that needs them", loop.loc)
+        return moved
 
 
 def _flag(action: str, link: Link, number: Expr) -> Instr:

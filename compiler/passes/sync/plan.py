@@ -15,7 +15,7 @@ from isa_spec.listing import Location
 from isa_spec.machine import EVENT_IDS, PIPES, Core, Pipe, has_flag
 
 _MOST_EXTRA_IDS = 2  # beyond its distance; past that, a flag in the other direction is cheaper
-_DEEPEST = EVENT_IDS // 2
+_DEEPEST = EVENT_IDS - 3  # leaves ids for one more pair of versions, and a single flag
 
 
 @dataclass

@@ -33,8 +33,8 @@ class PlannedBlock:
     core: Core
     graph: Dependences
     plan: Plan
-    shares_ids: bool
-    """Another block uses the same flags, so they cannot be dropped from this one alone."""
+    keeps_flags: bool
+    """None may be dropped, as when another block uses the same ids."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def drop_implied(blocks: Sequence[PlannedBlock]) -> set[tuple[Core, Stmt]]:
         _add_program_order(graph, loop)
     for edge, link in flags.items():
         block = edge[0].block
-        if link.distance and link in block.plan.flags and not block.shares_ids and _remove_if_implied(graph, *edge):
+        if link.distance and link in block.plan.flags and not block.keeps_flags and _remove_if_implied(graph, *edge):
             del block.plan.flags[link]
     dropped: set[tuple[Core, Stmt]] = set()
     for edge, counter in signals.items():

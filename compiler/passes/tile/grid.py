@@ -1,10 +1,11 @@
 """Dealing tiles out to cores, and the statements that do one tile of element-wise work."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
-from compiler.analysis.ranges import inside
+from compiler.analysis.ranges import after, inside
 from compiler.ir import build
 from compiler.ir.arithmetic import (
     Ranges,
@@ -18,7 +19,24 @@ from compiler.ir.arithmetic import (
     product,
 )
 from compiler.ir.build import ONE, TRUE, ZERO, const, constant, expr, view
-from compiler.ir.nodes import Block, Buffer, Expr, For, If, Launch, Load, Node, Parallel, Scope, Stmt, Store, Var, View
+from compiler.ir.nodes import (
+    Assign,
+    Block,
+    Buffer,
+    Const,
+    Expr,
+    For,
+    If,
+    Launch,
+    Load,
+    Node,
+    Parallel,
+    Scope,
+    Stmt,
+    Store,
+    Var,
+    View,
+)
 from compiler.ir.traverse import assigned_in, element_accesses, find, is_pure, rewrite, substitute, uses
 from compiler.operations.copy import COPY
 from compiler.operations.lifetime import DISCARD
@@ -50,6 +68,21 @@ class Tiler:
         return Buffer(
             self.context.names.fresh(name), dtype, tuple(map(expr, shape)), memory, temporary=True, loc=self.loc
         )
+
+    @contextmanager
+    def inside(self, loop: For) -> Iterator[None]:
+        """While a loop's body is written."""
+        outer, self.ranges = self.ranges, inside(loop, self.ranges)
+        yield
+        self.ranges = outer
+
+    def bound(self, name: str, value: Expr) -> tuple[Block, Expr]:
+        """A value as a variable, with the statement that binds it. `ranges` gains its range."""
+        if isinstance(value, Const | Var):
+            return (), value
+        binding = Assign(self.var(name), value, loc=self.loc)
+        self.ranges = after(binding, self.ranges)
+        return (binding,), binding.var
 
     def blocks_for(self, counts: Sequence[Expr], cores: int) -> int:
         return block_count(self.context, product(counts), cores, self.loc) if self.enabled else 1

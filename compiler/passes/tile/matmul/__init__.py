@@ -4,20 +4,24 @@ import math
 
 from compiler.analysis.regions import share_bytes
 from compiler.errors import CompileError
-from compiler.ir.build import constant
-from compiler.ir.nodes import Launch, Op, Parallel
+from compiler.ir.arithmetic import compare
+from compiler.ir.build import TRUE, constant
+from compiler.ir.nodes import Launch, Op, Parallel, Store
+from compiler.ir.traverse import find
 from compiler.passes.infer_scopes import check_multiply_types
 from compiler.passes.tile.grid import Tiler
 from compiler.passes.tile.matmul.batches import stacked
-from compiler.passes.tile.matmul.cost import L2_SHARE
+from compiler.passes.tile.matmul.candidates import plain_plan
+from compiler.passes.tile.matmul.demands import packed_width, relayed_width
 from compiler.passes.tile.matmul.epilogue import Epilogue, epilogue_of
 from compiler.passes.tile.matmul.explain import explain_plan
-from compiler.passes.tile.matmul.launch import Layout, Writer
-from compiler.passes.tile.matmul.plan import Feed, Plan
-from compiler.passes.tile.matmul.planner import plain_plan, ranked_bands, ranked_plans, relayed_bytes
+from compiler.passes.tile.matmul.launch import Writer
+from compiler.passes.tile.matmul.plan import L2_SHARE, Feed, Plan
+from compiler.passes.tile.matmul.planner import ranked_bands, ranked_plans
 from compiler.passes.tile.matmul.problem import Operand, Problem, Rows, size_of
+from compiler.passes.tile.matmul.rows import Reading
+from compiler.passes.tile.matmul.transfers import Transfers
 from isa_spec.formula import ceil_div
-from isa_spec.machine import Memory
 from isa_spec.platform import Platform
 
 _WORTH_TIMING_US = (25, 700)
@@ -36,7 +40,8 @@ def tile_gemm(gemm: Op, after: Parallel | None, tiler: Tiler) -> Launch:
     epilogue = epilogue_of(gemm, after, tiler)
     problem, platform = _problem(gemm, epilogue, context.options.portable), context.platform
     if not tiler.enabled:
-        return Writer(gemm, epilogue, plain_plan(problem, platform), Layout(1, frozenset(), 0), tiler).launch()
+        readings = {name: Reading() for name in "ab"}
+        return Writer(gemm, epilogue, problem, plain_plan(problem, platform), 1, readings, tiler).launch()
     ranked = ranked_plans(problem, platform)
     if not context.enabled("double-buffer") or context.choices.most_stages < 2:
         ranked = tuple(each for each in ranked if not each[0].resident) or ((plain_plan(problem, platform), 0),)
@@ -47,8 +52,7 @@ def tile_gemm(gemm: Op, after: Parallel | None, tiler: Tiler) -> Launch:
     band = 1
     if not plan.resident and problem.m > plan.tile_m and problem.n > plan.tile_n:
         band = context.choose("tile", "gemm_band", ranked_bands(problem, plan, platform), gemm.loc, timed=1)
-    relay_share = relayed_bytes(plan, problem) / platform.capacity[Memory.UB]
-    writer = Writer(gemm, epilogue, plan, Layout(band, _read_once(problem, plan, platform), relay_share), tiler)
+    writer = Writer(gemm, epilogue, problem, plan, band, _readings(problem, plan, platform), tiler)
     explain_plan(writer, problem, ranked)
     return writer.launch()
 
@@ -57,10 +61,7 @@ def _problem(gemm: Op, epilogue: Epilogue, is_portable: bool) -> Problem:
     a, c = gemm["a"], gemm["c"]
     k = a.extents[-1 - gemm.flag("transpose_a")]
     *batch, m, n = map(size_of, c.extents)
-    operands = (
-        Operand(Rows.of(gemm[name]), gemm.flag(f"transpose_{name}") == (name == "b"), _matrices(gemm[name].extents))
-        for name in "ab"
-    )
+    operands = (_operand(gemm, name, epilogue) for name in "ab")
     is_static = all(constant(extent) for extent in (*c.extents, k))
     return Problem(
         math.prod(batch),
@@ -77,8 +78,23 @@ def _problem(gemm: Op, epilogue: Epilogue, is_portable: bool) -> Problem:
     )
 
 
-def _matrices(extents: tuple) -> int:
-    return math.prod(map(size_of, extents[:-2]))
+def _operand(gemm: Op, name: str, epilogue: Epilogue) -> Operand:
+    matrix = gemm[name]
+    ends = zip(matrix.origin, matrix.extents, matrix.buffer.shape, strict=True)
+    is_inside = all(compare("le", start + n, size) == compare("ge", start, 0) == TRUE for start, n, size in ends)
+    is_stored = any(share_bytes(store.buffer, matrix.buffer) for store in find(epilogue.loop.body, Store))
+    along_k, matrices = gemm.flag(f"transpose_{name}") == (name == "b"), math.prod(map(size_of, matrix.extents[:-2]))
+    return Operand(Rows.of(matrix), along_k, matrices, is_inside and not is_stored)
+
+
+def _readings(problem: Problem, plan: Plan, platform: Platform) -> dict[str, Reading]:
+    transfers, once, readings = Transfers(platform), _read_once(problem, plan, platform), {}
+    for name in "ab":
+        feed, operand = plan.feed(name), getattr(problem, name)
+        width = (packed_width if feed is Feed.PACK else relayed_width)(plan, problem, name)
+        realigned = feed in (Feed.PACK, Feed.RELAY) and transfers.by_vector(operand, width)[1]
+        readings[name] = Reading(name in once and feed is not Feed.PREFETCH, realigned)
+    return readings
 
 
 def _read_once(problem: Problem, plan: Plan, platform: Platform) -> frozenset[str]:

@@ -1,19 +1,17 @@
 """Which core takes which tile, and in what order."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from compiler.analysis.ranges import after, inside
 from compiler.ir.arithmetic import Ranges, bounds, ceil_div, index_op, maximum, minimum, product
 from compiler.ir.build import ONE, ZERO, constant, expr
-from compiler.ir.nodes import Assign, Block, Const, Expr, For, Scope, Stmt, Var
+from compiler.ir.nodes import Assign, Block, Expr, For, Scope, Stmt, Var
+from compiler.passes.dealing import band_start
 from compiler.passes.tile.grid import Tiler
 from isa_spec.machine import Core
 from isa_spec.platform import VECTOR_CORES_PER_CUBE
 
 _MOST_TASKS = 1 << 40  # more than any chip's memory has tiles, and few enough that no index overflows
-_PHASE_WAVES = (1, 2, 4, 10)
 
 
 def digits(number: Expr, counts: Sequence[Expr], ranges: Ranges) -> list[Expr]:
@@ -34,6 +32,11 @@ def within(index: Expr, count: Expr, ranges: Ranges) -> Expr:
     return minimum(index, known - 1, ranges) if known and bounds(index, ranges)[1] >= known else index
 
 
+def extent_inside(start: Expr, size: int, total: Expr, ranges: Ranges) -> Expr:
+    """How much of a tile lies inside an axis, given that its start does."""
+    return expr(size) if constant(total % size) == 0 else maximum(minimum(size, total - start, ranges), 1, ranges)
+
+
 def turns(total: Expr, worker: Expr, workers: int) -> Expr:
     """How many of `total` tasks a worker gets if they are dealt out in turn."""
     return total // workers if constant(total % workers) == 0 else ceil_div(total - worker, workers)
@@ -45,11 +48,9 @@ def on_vector_cores(
     """A grid of tasks, dealt out to the vector cores of all blocks."""
     workers, worker = blocks * VECTOR_CORES_PER_CUBE, tiler.sub_block * blocks + tiler.block
     trips = turns(product(counts), worker, workers)
-    stages = stages if bounds(trips, tiler.ranges)[1] > 1 else 0
     loop = For(tiler.var("task"), ZERO, trips, (), stages=stages, independent=True, loc=tiler.loc)
-    outer, tiler.ranges = tiler.ranges, inside(loop, tiler.ranges)
-    body = task(digits(loop.var * workers + worker, counts, tiler.ranges))
-    tiler.ranges = outer
+    with tiler.inside(loop):
+        body = task(digits(loop.var * workers + worker, counts, tiler.ranges))
     return Scope(Core.VECTOR, (replace(loop, body=body),), loc=tiler.loc)
 
 
@@ -64,16 +65,6 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Reach:
-    """How many matrices of the first batch axis, and rows and columns of tiles, the first `tasks` tasks read."""
-
-    tasks: int
-    matrices: int
-    rows: int
-    columns: int
-
-
-@dataclass(frozen=True)
 class Order:
     """Tasks are numbered by matrix, part of K, band of rows, column, and row within the band."""
 
@@ -82,6 +73,8 @@ class Order:
     down: Expr
     across: Expr
     band: Expr
+    upwards: bool = False
+    """The rows are taken from the last to the first."""
 
     @property
     def total(self) -> Expr:
@@ -96,16 +89,15 @@ class Order:
         bindings: list[Stmt] = [Assign(task, number, loc=tiler.loc)]
 
         def bound(name: str, value: Expr) -> Expr:
-            if isinstance(value, Const):
-                return value
-            bindings.append(Assign(var := tiler.var(name), value, loc=tiler.loc))
-            tiler.ranges = after(bindings[-1], tiler.ranges)
-            return var
+            binding, value = tiler.bound(name, value)
+            bindings.extend(binding)
+            return value
 
         least, most = bounds(number, tiler.ranges)
         place = self._place(maximum(minimum(task, min(most, _MOST_TASKS)), max(least, 0)), tiler.ranges)
         batch = [bound("matrix", index) for index in place.batch]
-        place = Place(batch, bound("part", place.part), bound("row", place.row), bound("column", place.column))
+        row = self.down - 1 - place.row if self.upwards else place.row
+        place = Place(batch, bound("part", place.part), bound("row", row), bound("column", place.column))
         return tuple(bindings), place
 
     def _place(self, number: Expr, ranges: Ranges) -> Place:
@@ -120,18 +112,21 @@ class Order:
         column, row = digits(rest, [self.across, height], ranges)
         return Place(batch, part, within(band * self.band + row, self.down, ranges), column)
 
-    def reaches(self, blocks: int) -> list[Reach]:
-        """Those of a few growing numbers of waves, the last being all. There are none if that would gain nothing."""
-        total, down, across, band = (constant(each) or 0 for each in (self.total, self.down, self.across, self.band))
-        if total <= blocks or self.parts > 1:
-            return []
-        counts = [min(blocks * waves, total) for waves in (*_PHASE_WAVES, total)]
-        if total == down * across:
-            reaches = []
-            for count in counts:
-                rows = min(math.ceil(count / (band * across)) * band, down)
-                columns = min(math.ceil(count / band), across)
-                reaches.append(Reach(rows * columns, 1, rows, columns))
-            return reaches
-        each = total // (constant(self.batch[0]) or 1)
-        return [Reach(math.ceil(count / each) * each, math.ceil(count / each), down, across) for count in counts]
+
+@dataclass(frozen=True)
+class Share:
+    """The tasks of one block: every `blocks`-th, or a run of neighbours."""
+
+    order: Order
+    blocks: int
+    block: Expr
+    in_runs: bool
+
+    @property
+    def trips(self) -> Expr:
+        return turns(self.order.total, self.block, self.blocks)
+
+    def number(self, trip: Expr) -> Expr:
+        if self.in_runs:
+            return band_start(self.order.total, self.blocks, self.block) + trip
+        return trip * self.blocks + self.block

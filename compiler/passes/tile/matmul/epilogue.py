@@ -1,31 +1,19 @@
 """What becomes of a tile of products: the part that the fixpipe can do, or the loop that the vector cores run."""
 
-import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
 
-from compiler.analysis.ranges import inside
 from compiler.analysis.regions import share_bytes
-from compiler.ir.arithmetic import bounds, compare, minimum
-from compiler.ir.build import FALSE, ONE, TRUE, ZERO, call, cast, const, expr, view, whole
-from compiler.ir.nodes import Assign, Block, Buffer, Call, Const, Expr, For, Load, Op, Parallel, Stmt, Store, View
-from compiler.ir.traverse import find, is_pure, rewrite, rewrite_statements, substitute, uses
-from compiler.operations.copy import COPY
-from compiler.operations.record import with_arguments
+from compiler.ir.arithmetic import bounds, compare
+from compiler.ir.build import FALSE, TRUE, ZERO, call, cast, const, view, whole
+from compiler.ir.nodes import Assign, Call, Const, Expr, Load, Op, Parallel, Store, View
+from compiler.ir.traverse import find, is_pure, rewrite, substitute, uses
 from compiler.passes.fuse import forward_stores, identity_indices
-from compiler.passes.tile.grid import Tiler, bytes_per_lane, even_tile
-from compiler.passes.tile.matmul.dealing import on_vector_cores
-from compiler.passes.tile.matmul.problem import Result, Rows, size_of
-from isa_spec.dtypes import DType
-from isa_spec.formula import ceil_div
+from compiler.passes.tile.grid import Tiler, bytes_per_lane
+from compiler.passes.tile.matmul.problem import Result, Rows
 from isa_spec.instructions import OPCODES
 from isa_spec.instructions.cube import accumulator_of
 from isa_spec.machine import Memory
-from isa_spec.platform import VECTOR_CORES_PER_CUBE
 
-_ROW_UNIT = 64  # lanes: a whole repeat of sums, and whole sectors of 16-bit results
-_LEAST_STRIP_LANES = 4096
 _SLOW_FUNCTIONS = {"exp": 2, "div": 2, "log": 2, "sqrt": 2, "sigmoid": 7, "tanh": 20, "erf": 30, "sin": 25, "cos": 25}
 """Roughly, in repeats of an add. It only ranks plans."""
 
@@ -48,17 +36,8 @@ class Epilogue:
     obstacle: str
     """Why it is not folded."""
 
-    @property
-    def handed_over(self) -> DType:
-        """The narrowest type in which the vector cores can take the products and still get the same values."""
-        unchanged = self.folded and not self.folded.bias
-        return self.folded.out.buffer.dtype if self.folded and unchanged else self.product.dtype
-
     def reading(self, value: Expr) -> Parallel:
-        """The loop, with `value` for each sum of products. One that is handed over narrow is already final."""
-        if self.folded and value.type is not self.product.dtype:
-            store = find(self.loop.body, Store)[-1]
-            return replace(self.loop, body=(replace(store, value=value),))
+        """The loop, with `value` for each sum of products."""
         return replace(self.loop, body=rewrite(self.loop.body, lambda node: value if node == self.product else node))
 
     def summary(self, fallback: View) -> Result:
@@ -68,7 +47,7 @@ class Epilogue:
         repeats = sum(_SLOW_FUNCTIONS.get(each.function, 1) for each in calls)
         others = bytes_per_lane(self.loop) - self.product.dtype.size - out.buffer.dtype.size
         has_bias = bool(self.folded and self.folded.bias)
-        return Result(Rows.of(out), bool(self.folded), has_bias, self.handed_over.size, max(repeats, 1), max(others, 0))
+        return Result(Rows.of(out), bool(self.folded), has_bias, max(repeats, 1), max(others, 0))
 
 
 def epilogue_of(gemm: Op, after: Parallel | None, tiler: Tiler) -> Epilogue:
@@ -147,58 +126,3 @@ def _bias(term: Expr, loop: Parallel, store: Store, tiler: Tiler) -> View | None
         tiler.context.explain("portable", "the bias table", loop.loc, taken=False)
         return None
     return view(load.buffer, [0] * len(load.indices), [*(1 for _ in lead), loop.extents[-1]])
-
-
-def _vector_tile(
-    loop: Parallel, starts: list[Expr], sizes: tuple[int, int], tiler: Tiler, ends: tuple[Expr, ...] = ()
-) -> Block:
-    """Its loads may spoil the rest of each row, or a ragged one would have to be staged."""
-
-    def widened(stmt: Stmt) -> Iterator[Stmt]:
-        if isinstance(stmt, Op) and stmt.operation is COPY and "pad" not in stmt.args:
-            tile = stmt["dst"]
-            if tile.buffer.memory is Memory.UB and stmt["src"].extents[-1] == tile.extents[-1] != ONE:
-                stmt = with_arguments(stmt, dst=replace(tile, extents=(*tile.extents[:-1], tile.buffer.shape[-1])))
-        yield stmt
-
-    return rewrite_statements(tiler.vector_tile(loop, starts, sizes, ends), widened)
-
-
-def finish_tile(epilogue: Epilogue, own: View, height: Expr, corner: list[Expr], room: float, tiler: Tiler) -> Stmt:
-    """Each vector core takes `height` rows of a tile of products, in strips, and makes the results from them.
-
-    `own` is where it finds them, and `room` is the share of UB that it may use.
-    """
-    half, tile_n = map(size_of, own.extents[-2:])
-    (row, column), top = epilogue.loop.vars[-2:], corner[-2] + tiler.sub_block * height
-    place = (*own.origin[:-2], own.origin[-2] + row - top, column - corner[-1])
-    loop = epilogue.reading(Load(own.buffer, place))
-    m, n = loop.extents[-2:]
-    ends = m if height == expr(half) else minimum(m, top + height, tiler.ranges), n
-    # Several strips overlap their own loads, work and stores, which shows on the last tile.
-    lanes = min(int(tiler.most_lanes(bytes_per_lane(loop)) * room), max(half * tile_n // 4, _LEAST_STRIP_LANES))
-    rows = max(size for size in range(1, half + 1) if half % size == 0 and (size == 1 or size * tile_n <= lanes))
-    strips = For(tiler.var("strip"), ZERO, expr(half // rows), (), stages=2, independent=True, loc=loop.loc)
-    outer, tiler.ranges = tiler.ranges, inside(strips, tiler.ranges)
-    body = _vector_tile(loop, [*corner[:-2], top + strips.var * rows, corner[-1]], (rows, tile_n), tiler, ends)
-    tiler.ranges = outer
-    return replace(strips, body=body)
-
-
-def finish_sums(epilogue: Epilogue, partials: Buffer, blocks: int, tiler: Tiler) -> Stmt:
-    """All the vector cores share out the result, add up its parts in the order of K, and finish it."""
-    parts = [Load(partials, (expr(part), *identity_indices(epilogue.loop))) for part in range(partials.dims[0])]
-    loop = epilogue.reading(
-        reduce(lambda total, part: call("add", total, part), parts[1:], cast(parts[0], partials.dtype))
-    )
-    *batch, m, n = (size_of(extent) for extent in loop.extents)
-    share = ceil_div(math.prod(batch) * m * n, blocks * VECTOR_CORES_PER_CUBE)
-    lanes = min(tiler.most_lanes(bytes_per_lane(loop)), max(share, _ROW_UNIT))
-    columns = even_tile(n, lanes, _ROW_UNIT if lanes >= _ROW_UNIT else lanes)
-    rows = even_tile(m, max(ceil_div(lanes, columns) if lanes == share else lanes // columns, 1), 1)
-    counts = [*loop.extents[:-2], expr(ceil_div(m, rows)), expr(ceil_div(n, columns))]
-
-    def task(point: list[Expr]) -> Block:
-        return _vector_tile(loop, [*point[:-2], point[-2] * rows, point[-1] * columns], (rows, columns), tiler)
-
-    return on_vector_cores(counts, blocks, 2, task, tiler)

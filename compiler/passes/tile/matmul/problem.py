@@ -1,11 +1,12 @@
 """A product as its planning sees it: sizes, how the matrices lie in GM, and what is to become of the result."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from compiler.analysis.regions import element_offset, strides_of
 from compiler.ir.arithmetic import factor_of
-from compiler.ir.build import ONE, constant
+from compiler.ir.build import ONE, ZERO, constant, view
 from compiler.ir.nodes import Expr, View
 from isa_spec.dtypes import DType
 
@@ -16,6 +17,17 @@ ASSUMED_EXTENT = 4096
 def size_of(extent: Expr) -> int:
     known = constant(extent)
     return ASSUMED_EXTENT if known is None else max(known, 1)
+
+
+def box(matrix: View, origin: Sequence[Expr], extents: Sequence[Expr | int]) -> View:
+    """Part of a view, counted from its origin."""
+    return view(matrix.buffer, [start + step for start, step in zip(matrix.origin, origin, strict=True)], extents)
+
+
+def part(matrix: View, corner: Sequence[Expr], size: Sequence[Expr | int]) -> View:
+    """Of a view of one matrix."""
+    lead = matrix.extents[:-2]
+    return box(matrix, [*(ZERO for _ in lead), *corner], [*lead, *size])
 
 
 @dataclass(frozen=True)
@@ -42,6 +54,8 @@ class Operand:
     along_k: bool
     """Its rows run along K."""
     matrices: int
+    may_overread: bool
+    """A load may start before its row: that stays inside the tensor, and meets no store."""
 
 
 @dataclass(frozen=True)
@@ -50,10 +64,8 @@ class Result:
     from_l0c: bool
     """The fixpipe can make it."""
     has_bias: bool
-    handed_over: int
-    """The bytes of each element that the vector cores get, if they make it."""
     repeats: int
-    """Their instructions for each element."""
+    """The instructions for each element, if the vector cores make it."""
     other_bytes: int
     """What they move for each element, besides that and the result."""
 
