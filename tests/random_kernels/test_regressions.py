@@ -261,3 +261,21 @@ def test_two_cores_do_not_share_scalar_updates_of_one_line():
                     Y[0, 1 + i] = Y[0, 1 + i] + Y[0, 1 + i]
 
     check(main, AUTO_SYNC)
+
+
+def test_an_element_that_all_lanes_share_reads_as_zero_outside_its_tensor():
+    @T.prim_func
+    def main(n: T.int32, X: T.Tensor((4, 3), "int32"), Y: T.Tensor((3, 64), "int32")):
+        with T.Kernel(1, is_npu=True, threads=1), T.Scope("V"):
+            tile = T.alloc_ub((3, 64), "int32")
+            for j in T.Parallel(64):
+                bound = X[1, n]
+                tile[0, j] = X[0, n] + j
+                tile[1, j] = bound + bound * j
+                tile[2, j] = 7
+                if X[2, n] > 0:
+                    tile[2, j] = 8
+            T.copy(tile, Y)
+
+    y = tilelang.compile(main, out_idx=[-1], pass_configs=AUTO_SYNC, checks="error")(3, np.ones((4, 3), np.int32))
+    np.testing.assert_array_equal(y, [np.arange(64), [0] * 64, [7] * 64])

@@ -20,6 +20,7 @@ from compiler.operations.copy import COPY
 from compiler.options import Context
 from compiler.passes.infer_scopes import check_copy, check_elements
 from compiler.passes.simplify import simplify_block
+from compiler.passes.vectorise.guards import guard_scalar_loads
 from compiler.passes.vectorise.lane_body import Axes, LaneBody, NotLanes, is_independent
 from compiler.passes.vectorise.scalar_loops import scalar_loops
 from isa_spec.machine import Core, Memory
@@ -45,8 +46,7 @@ def _vectorise(loop: Parallel, ranges: Ranges, context: Context) -> Block:
         loop.body, {var: ZERO for var, extent in zip(loop.vars, loop.extents, strict=True) if extent == ONE}
     )
     everywhere = inside(loop, ranges)
-    on_cube = any(buffer.memory.core is Core.CUBE for buffer in buffers_in(body) if isinstance(buffer.memory, Memory))
-    if on_cube or "vectorise" not in context.options.disabled:
+    if _is_on_cube(body) or "vectorise" not in context.options.disabled:
         for lanes in _lane_choices(axes):
             serial = [axis for axis in axes if axis not in lanes]
             in_order = serial + lanes == axes
@@ -61,6 +61,10 @@ def _vectorise(loop: Parallel, ranges: Ranges, context: Context) -> Block:
     return (Scope(Core.VECTOR, scalar, loc=loop.loc),)
 
 
+def _is_on_cube(body: Block) -> bool:
+    return any(buffer.memory.core is Core.CUBE for buffer in buffers_in(body) if isinstance(buffer.memory, Memory))
+
+
 def _lane_choices(axes: Axes) -> Iterator[Axes]:
     if len(axes) >= 2:
         yield from (axes[-2:], axes[-2:][::-1])
@@ -71,11 +75,12 @@ def _lane_choices(axes: Axes) -> Iterator[Axes]:
 
 def _in_strips(body: Block, lanes: Axes, ranges: Ranges, loop: Parallel, context: Context) -> Block:
     """Vector statements for the body, in strips of the first axis if its temporaries would be too large."""
+    guarded = body if _is_on_cube(body) else guard_scalar_loads(body, [var for var, _ in lanes], ranges)
     trial = LaneBody(lanes, ranges, context.names.copy())
-    trial.convert(body)
+    trial.convert(guarded)
     budget = context.choices.scratch_bytes
     if trial.largest_temporary <= budget:
-        return LaneBody(lanes, ranges, context.names).convert(body)
+        return LaneBody(lanes, ranges, context.names).convert(guarded)
     (var, extent), *rest = lanes
     step = budget * bounds(extent, ranges)[1] // trial.largest_temporary
     if step <= 1 and rest:
@@ -83,7 +88,7 @@ def _in_strips(body: Block, lanes: Axes, ranges: Ranges, loop: Parallel, context
     step = 1 << max(step.bit_length() - 1, 0)
     strips = For(Var(context.names.fresh("strip")), ZERO, ceil_div(extent, step), (), loc=loop.loc)
     ranges = {**inside(strips, ranges), var: (0, step - 1)}
-    shifted = simplify_block(substitute(body, {var: strips.var * step + var}), ranges)
+    shifted = simplify_block(substitute(guarded, {var: strips.var * step + var}), ranges)
     piece = [(var, minimum(step, extent - strips.var * step, ranges)), *rest]
     # The trial has bounded every access, which the ranges cannot do for a short last strip.
     return (replace(strips, body=LaneBody(piece, ranges, context.names, in_bounds=True).convert(shifted)),)

@@ -4,18 +4,15 @@ Scalar stores to GM go through a cache whose lines two cores can undo for each o
 along a tensor, results gather in UB and leave by DMA, which is exact to the byte.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from compiler.analysis.regions import share_bytes
-from compiler.ir.arithmetic import Ranges, all_of, bounds, ceil_div, compare, minimum
-from compiler.ir.build import ONE, TRUE, call, const, expr, nest, view, whole
-from compiler.ir.nodes import Block, Buffer, Expr, If, Load, Node, Stmt, Store, Var
+from compiler.ir.arithmetic import Ranges, bounds, ceil_div, minimum
+from compiler.ir.build import ONE, expr, nest, view, whole
+from compiler.ir.nodes import Block, Buffer, Load, Stmt, Store, Var
 from compiler.ir.traverse import (
     assigned_in,
     is_pure,
-    map_operands,
-    rewrite,
     rewrite_statements,
     substitute,
     uses,
@@ -24,6 +21,7 @@ from compiler.ir.traverse import (
 from compiler.operations.copy import COPY
 from compiler.operations.lifetime import DISCARD
 from compiler.options import Context
+from compiler.passes.vectorise.guards import guard_elements
 from compiler.passes.vectorise.lane_body import Axes
 from isa_spec.listing import Location
 from isa_spec.machine import Memory
@@ -33,7 +31,7 @@ _WIDEST_ELEMENT = 8
 
 def scalar_loops(axes: Axes, body: Block, ranges: Ranges, loc: Location | None, context: Context) -> Block:
     def guarded(block: Block) -> Block:
-        checked = rewrite_statements(block, lambda stmt: _guard_gm(stmt, ranges))
+        checked = guard_elements(block, ranges)
         return rewrite_statements(checked, lambda stmt: _by_dma(stmt, body, context)) if context.halved else checked
 
     stores = [
@@ -82,20 +80,3 @@ def _can_gather(store: Store, body: Block, var: Var, ranges: Ranges) -> bool:
         item for item in walk(body) if isinstance(item, Load | Store) and share_bytes(item.buffer, store.buffer)
     ]
     return fixed and len(accesses) == 1 and all(bounds(index, ranges)[0] >= 0 for index in start)
-
-
-def _guard_gm(stmt: Stmt, ranges: Ranges) -> Iterator[Stmt]:
-    """As in a copy, what lies outside a tensor reads as 0 and is not written."""
-
-    def in_range(access: Load | Store) -> Expr:
-        if access.buffer.memory is not Memory.GM:
-            return TRUE
-        limits = zip(access.indices, access.buffer.shape, strict=True)
-        return all_of(c for i, size in limits for c in (compare("ge", i, 0, ranges), compare("lt", i, size, ranges)))
-
-    def guarded(item: Node) -> Node:
-        return call("select", in_range(item), item, const(0, item.dtype)) if isinstance(item, Load) else item
-
-    stmt = map_operands(stmt, lambda operand: rewrite(operand, guarded))
-    condition = in_range(stmt) if isinstance(stmt, Store) else TRUE
-    yield stmt if condition == TRUE else If(condition, (stmt,), loc=stmt.loc)
