@@ -1,7 +1,7 @@
 """What a compilation is asked for, and the choices that it is free to make."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any, TypeVar
@@ -81,6 +81,8 @@ class Question:
     timed: int
     """How many of the first candidates a compilation times."""
     change: Change | None = None
+    floor_us: float = 0
+    """No candidate can take less."""
 
     @property
     def answer(self) -> str:
@@ -133,6 +135,8 @@ class Context:
     decisions: list[Decision] = field(default_factory=list)
     lowerings: Mapping[Any, Callable[[Any, Any], None]] = field(default_factory=dict)
     """Those that take the place of `compiler.lowering`'s own."""
+    memo: dict[Hashable, Any] = field(default_factory=dict)
+    """It lasts through all the attempts of one search, for planning that they would only repeat."""
 
     @property
     def platform(self) -> Platform:
@@ -151,6 +155,7 @@ class Context:
         candidates: Sequence[_Candidate],
         loc: Location | None,
         timed: int | None = None,
+        floor_us: float = 0,
     ) -> _Candidate:
         """One of some candidates, likeliest first. The driver times the first `timed`, by default all.
 
@@ -163,7 +168,7 @@ class Context:
         answer = fixed or dict(self.choices.answers).get(topic)
         picked = names.index(answer) if answer in names else 0
         timed = 1 if fixed else min(timed or len(names), len(names))
-        self.questions.append(Question(pass_name, topic, names, picked, loc, timed))
+        self.questions.append(Question(pass_name, topic, names, picked, loc, timed, floor_us=floor_us))
         return candidates[picked]
 
     def overrule(

@@ -1,8 +1,10 @@
 """The passes in their order, and the driver that runs them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 from compiler.emit.listing import emit_listing
 from compiler.errors import CapacityError, CompileError
@@ -111,7 +113,7 @@ def lower_kernel(
     chains.refuse_without_registers(kernel, options.platform)
     stages: list[tuple[str, Kernel]] = []
     try:
-        lowering = best_lowering(options, lambda options, choices: attempt(kernel, options, choices, stages), estimate)
+        lowering = best_lowering(options, partial(attempt, kernel, stages=stages, memo={}), estimate)
         stages = list(lowering.stages)
         return lowering
     finally:
@@ -133,9 +135,10 @@ def attempt(
     choices: Choices,
     stages: list[tuple[str, Kernel]],
     passes: Sequence[Pass] = PIPELINE,
+    memo: dict[Hashable, Any] | None = None,
 ) -> Lowering:
     """One trip through the pipeline. `stages` is left with as much of it as succeeded."""
-    context = new_context(kernel, options, choices)
+    context = replace(new_context(kernel, options, choices), memo={} if memo is None else memo)
     stages[:] = [("frontend", kernel)]
     for step in passes:
         before = stages[-1][1]

@@ -19,6 +19,7 @@ _MOST_TRIALS = {0: 0, 1: 8, 2: 20}
 _MOST_WORK = {0: 0, 1: 8_000_000, 2: 60_000_000}
 """By opt_level: no candidate is tried once the simulator has done this much."""
 _LEAST_GAIN = 0.002  # for less, the likelier candidate stays
+_PATIENCE = 0.008  # with each rival that is tried, a time this much further from the floor is good enough
 
 _BEST = Choices()
 _FRUGAL = replace(_BEST, scratch_bytes=1024, tile_shrink=64, pad_rows=False, most_stages=1)
@@ -104,6 +105,8 @@ class _Search:
             outcomes, winner = {question.answer: _us(least)}, question.answer
             others = tuple(entry for entry in best.choices.answers if entry[0] != question.topic)
             for candidate in (name for name in question.candidates[: question.timed] if name != question.answer):
+                if least <= question.floor_us * (1 + _PATIENCE * (len(outcomes) - 1)):
+                    break
                 rival, outcomes[candidate] = self._try(options, records, (*others, (question.topic, candidate)))
                 if rival and (time := self.time(rival)) is not None and time < least * (1 - _LEAST_GAIN):
                     best, least, winner = rival, time, candidate

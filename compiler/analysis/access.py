@@ -140,24 +140,33 @@ def _instruction_accesses(stmt: Instr, pipe: Pipe, ranges: Ranges) -> Iterator[A
         rows = (pitch, width) if width < pitch else ()
         region = Region.at(address.offset + footprint.offset, footprint.span, ranges, *rows)
         if footprint.operand == "dst" and not fixed:
-            region = _padded_burst(stmt, ranges) or region
+            region = _padded_bursts(stmt, ranges) or region
         for access in _used(address.buffer, region, footprint.use, pipe):
             yield replace(access, unit_flagged=True) if unit_flagged and access.buffer.memory is Memory.L0C else access
 
 
-def _padded_burst(stmt: Instr, ranges: Ranges) -> Region | None:
+def _padded_bursts(stmt: Instr, ranges: Ranges) -> Region | None:
     """A burst whose start varies may end at a fixed place, well short of its latest start plus its most bytes."""
     fields = dict(zip((operand.name for operand in stmt.opcode.operands), stmt.operands, strict=True))
     dst, pad, length = fields["dst"], fields.get("left_pad"), fields.get("bytes")
     if not (isinstance(dst, Address) and isinstance(pad, Expr) and isinstance(length, Expr)):
         return None
-    if constant(pad) is not None or (fields["bursts"], fields["right_pad"]) != (ONE, ZERO):
+    count, gap = fields["bursts"], fields["dst_gap"]
+    if (
+        constant(pad) is not None
+        or fields["right_pad"] != ZERO
+        or not (isinstance(count, Expr) and isinstance(gap, Expr))
+    ):
+        return None
+    pitch = 0 if count == ONE else constant((gap + ceil_div(pad + length, BLOCK)) * BLOCK)
+    if pitch is None:
         return None
     start, end = linear(dst.offset), linear(dst.offset + pad + length)
     base = Linear({term: n for term, n in start.terms.items() if end.terms.get(term) == n and n % BLOCK == 0})
     low = round_up(bounds((start - base).to_expr(), ranges)[0], BLOCK)  # a transfer starts on a block
     high = round_up(bounds((end - base).to_expr(), ranges)[1], BLOCK)
-    return Region.at(base.to_expr() + low, high - low, ranges)
+    span = max(bounds(count, ranges)[1] - 1, 0) * pitch + high - low
+    return Region.at(base.to_expr() + low, span, ranges, *((pitch, high - low) if high - low < pitch else ()))
 
 
 def at_greatest(stmt: Instr, ranges: Ranges, arch: Arch) -> Operands:

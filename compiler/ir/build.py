@@ -126,6 +126,14 @@ class Names:
         """For a trial whose names may be thrown away."""
         return Names(self._taken)
 
+    @property
+    def taken(self) -> frozenset[str]:
+        return frozenset(self._taken)
+
+    def reserve(self, other: "Names") -> None:
+        """Keep the names of a trial."""
+        self._taken |= other._taken
+
     def fresh(self, wanted: str) -> str:
         name, stem, number = wanted, re.sub(r"_\d+$", "", wanted), 0
         while name in self._taken:

@@ -135,15 +135,20 @@ class _Rows:
                 compute(b, [rows, self._bytes(cols) // piece.dtype.size], piece, scratch)
 
     def load_within_blocks(self) -> None:
-        """One row, to any element of UB: a left pad takes it there from the block's start."""
-        assert self.rows == ONE
-        start = self.tile.address
+        """Rows that start alike, at any element of UB: a left pad takes each there from its block's start."""
+        start, length = self.tile.address, self._bytes(self.cols)
+        gaps = {
+            "src_gap": self._bytes(self.gm_pitch) - length,
+            "dst_gap": self.tile.strides[0] * self.dtype.size // BLOCK - ceil_div(start.offset % BLOCK + length, BLOCK),
+        }
         self.b.instr(
             f"copy_gm_ub.{self.dtype}",
             Address(start.buffer, start.offset - start.offset % BLOCK),
             self.transfer.gm_address(self.matrix.gm_offset),
-            bytes=self._bytes(self.cols),
+            bursts=self.rows,
+            bytes=length,
             left_pad=start.offset % BLOCK,
+            **({} if self.rows == ONE else gaps),
             l2_bypass=expr(int(self.l2_bypass)),
         )
 

@@ -38,7 +38,7 @@ def COPY(core: CoreState, op: Op) -> None:
     transpose: from L1 to L0, `dst[i, j] = src[j, i]`. The destination's extents give the size on this path.
     atomic: "add", to add into GM.
     l2_bypass: to or from GM, allocate nothing in L2. It changes no value.
-    whole_blocks: of one row from GM to UB, leave the rest of its first and last blocks undefined.
+    whole_blocks: from GM to UB, leave the rest of each row's first and last blocks undefined.
     unit_flag: from L0C, the mode of the fixpipe's unit flag, an integer expression. It only orders.
     packed: to L0A or L0B, or from L0C: see `mma`.
     packed_rows: from L0C to GM, the rows of the packed matrix of which this moves only some.

@@ -12,7 +12,7 @@ from pathlib import Path
 from unittest import mock
 
 from compiler.errors import CapacityError
-from compiler.passes.vector_tiles import launches
+from compiler.passes.vector_tiles import ranking
 from tests.random_kernels.harness import check_source
 from tests.random_kernels.test_random_kernels import source_of
 from tests.random_kernels.whole_tensor import row_kernel, whole_tensor_kernel
@@ -44,7 +44,7 @@ def check_plan(seed, folder):
         return [plan], 1
 
     with (
-        mock.patch.multiple(launches, _shortlist=any_kind, _WORTH_TIMING_US=0, _VECTOR_BOUND=-1),
+        mock.patch.multiple(ranking, _alternatives=any_kind, _WORTH_TIMING_US=0, _VECTOR_BOUND=-1, _MEMORY_BOUND=0),
         suppress(CapacityError),  # even the least tile of a wide scatter is too much for so small a chip
     ):
         check_source(_source(seed), [(str(chip), 1)])

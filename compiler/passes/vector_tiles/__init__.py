@@ -7,6 +7,7 @@
     work          the vector operations of one tile, and `transfers` its copies
     program       their order, in stages; `slots` gives them buffers
     planner       each `plan`: the layouts and depths, in the `sizes` that fit, ranked by `cost`
+    ranking       which of them are worth timing, and on how many cores
     writer        the launches of a plan, with `places` and `loops` for its tiles, and `teams` for rows that cores share
     launches      the entry, which chooses one
 

@@ -64,6 +64,7 @@ class Clock:
         """The share of it all that L2 loses, if it is to keep what is read."""
         self.spilled = max(1 - l2_bytes / max(written_bytes, 1), 0)
         value = self.platform.value
+        self._hbm_bytes = read_bytes + written_bytes * self.spilled * value("gm.write_back_cost")
         self.hbm_rate = self.platform.hbm_bandwidth / (self.platform.clock_mhz * 1e6)
         self.hit_latency, self.store_latency = costs.latency("gm_to_ub"), costs.latency("ub_to_gm")
         self.idle_delay, self.busy_delay = value("gm.hbm_latency"), value("gm.hbm_loaded_delay")
@@ -73,14 +74,21 @@ class Clock:
 
     def launch(self, stages: list[Assigned], tile: Tile, grid: Grid, depths: Depths | None, first: bool) -> float:
         """In cycles. What a pass reads misses L2, unless an earlier pass or launch has left it there."""
-        value, total, first = self.platform.value, 0.0, first or self.overflow > 0
+        total, first = 0.0, first or self.overflow > 0
         for stage in stages:
             cycles = self._stage(stage, tile, grid, depths, first or not stage.repeats)
             total += cycles * (grid.rounds if grid.pieces else 1)
             held = sum(self._move(load, tile).bytes for load in stage.loads if _is_own(load)) * grid.pieces * grid.cores
             first &= not (stage.repeats and 0 < held <= self.platform.l2_bytes / 2)
-        start_us = value("launch.start") + value("launch.per_core") * math.ceil(grid.cores / VECTOR_CORES_PER_CUBE)
-        return total + start_us * self.platform.clock_mhz
+        return total + self._start(grid.cores)
+
+    def floor(self, cores: int) -> float:
+        """What HBM alone needs."""
+        return self._start(cores) + self._hbm_bytes / self.hbm_rate
+
+    def _start(self, cores: int) -> float:
+        value, blocks = self.platform.value, math.ceil(cores / VECTOR_CORES_PER_CUBE)
+        return (value("launch.start") + value("launch.per_core") * blocks) * self.platform.clock_mhz
 
     def vector(self, stages: list[Assigned], tile: Tile, grid: Grid) -> float:
         each_tile = sum(self._work(work, tile) for stage in stages if stage.repeats for work in stage.works)

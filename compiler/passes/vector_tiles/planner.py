@@ -97,8 +97,9 @@ class Planner:
         if not clocked:
             return _PIPELINES
         # Where work widens what is loaded, a result in the load's place saves nothing, and holds up the next load.
-        kinds = [(Reuse.WORK, 1), (Reuse.ALL, 2)][: 1 + (self.narrowest == self.widest)]
-        return [(reuse, Depths(depth, depth, strands=strands)) for strands in _STRANDS for reuse, depth in kinds]
+        deeper = (Reuse.ALL, Depths(2, 2)) if self.narrowest == self.widest else (Reuse.WORK, Depths(2, 1))
+        kinds = (Reuse.WORK, Depths(1, 1)), deeper
+        return [(reuse, replace(depths, strands=strands)) for strands in _STRANDS for reuse, depths in kinds]
 
     def _plans(self, passes: Passes, cores: int, clocked: bool) -> Iterator[Plan]:
         hoisting = (True, False) if self._keeps_much(passes) else (True,)

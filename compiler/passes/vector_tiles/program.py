@@ -11,19 +11,19 @@ from enum import StrEnum
 
 from compiler.ir.arithmetic import compare, factor_of
 from compiler.ir.build import ONE, TRUE, ZERO, call, constant
-from compiler.ir.nodes import Buffer, Call, Expr, Load, Store, Var
+from compiler.ir.nodes import Buffer, Call, Const, Expr, Load, Store, Var
 from compiler.ir.traverse import leaves, substitute
 from compiler.operations.reduce import identity_of
 from compiler.passes.vector_tiles.flow import Step
 from compiler.passes.vector_tiles.nest import Access, Nest
 from compiler.passes.vector_tiles.space import Reduced
-from compiler.passes.vector_tiles.tiles import Shape, Value
+from compiler.passes.vector_tiles.tiles import ALIGNED_BYTES, Shape, Value
 from compiler.passes.vector_tiles.transfers import (
-    ALIGNED_BYTES,
     Deliver,
     Exchange,
     Fetch,
     FetchEnds,
+    FetchInPhases,
     FetchMiddles,
     Repair,
 )
@@ -200,7 +200,7 @@ class Program:
             return self._fetch(value, step, self.nest.inputs[var])
         if isinstance(step.value, Reduced):
             return self._reduce(value, step, step.value)
-        step = self._with_negated_column(step, value)
+        step = self._with_kept_divisor(self._with_negated_column(step, value), value)
         read = sorted(
             (leaf for leaf in leaves(step.value) if isinstance(leaf, Var) and leaf in self._values),
             key=lambda var: var.name,
@@ -221,6 +221,16 @@ class Program:
         self._add(Compute(negated, (right,), self.made[right].axes, step.loc, call("neg", right.var)))
         self._values[negated.var] = negated
         return replace(step, value=call("add", left.var, negated.var))
+
+    def _with_kept_divisor(self, step: Step, result: Value) -> Step:
+        """Division takes no scalar, so a constant would be spread again for each tile's means."""
+        match step.value:
+            case Call(function="div", args=(left, Const() as right)) if result.shape is Shape.COLUMN:
+                if right not in self._values:
+                    divisor = Compute(self._new(result, "divisor"), (), frozenset(), step.loc, right)
+                    self._values[right] = self._values[divisor.result.var] = self._add(divisor)
+                return replace(step, value=replace(step.value, args=(left, self._values[right].var)))
+        return step
 
     def _operand(self, operand: Value, reader: Value) -> Value:
         maker = self.made[operand]
@@ -258,7 +268,8 @@ class Program:
             raw = self._add(Fetch(self._new(value, "packed", shape=_PACKED[value.shape]), (), *where, access, nest))
             return self._add(Deal(value, (raw,), *where))
         if value.shape is Shape.FULL and nest.is_turned(access):
-            raw = self._add(Fetch(self._new(value, "turned", shape=Shape.TURNED), (), *where, access, nest))
+            turned = replace(self._new(value, "turned", shape=Shape.TURNED), phases=self._phases(access))
+            raw = self._add((FetchInPhases if turned.phases else Fetch)(turned, (), *where, access, nest))
             return self._add(Turn(value, (raw,), *where))
         if (spacing := self._spacing(value, access, reads=True)) > 1:
             raw = self._add(Fetch(self._new(value, "spaced", spacing=spacing), (), *where, access, nest))
@@ -271,6 +282,13 @@ class Program:
             self._add(FetchMiddles(middles, (), *where, access, nest, has_tails=self.form.has_tails))
             return self._add(Repair(value, (middles, ends), *where))
         return self._add(Fetch(value, (), *where, access, nest))
+
+    def _phases(self, access: Access) -> int:
+        """0 unless a transposed tensor is read from sector boundaries, which takes bytes that must not change."""
+        if self.form.rows is not Rows.REPAIRED or access.buffer.storage in self._written:
+            return 0
+        step = factor_of(access.stride(self.nest.col)) * access.buffer.dtype.size
+        return ALIGNED_BYTES // math.gcd(ALIGNED_BYTES, step) * is_misaligned(self.nest, access)
 
     def _value_of(self, store: Store) -> Value:
         assert isinstance(store.value, Var)
@@ -334,5 +352,6 @@ class Program:
 
 def is_misaligned(nest: Nest, access: Access) -> bool:
     """Whether some of a tensor's rows may start inside a sector."""
-    steps = (stride for axis, stride in access.strides.items() if axis in nest.extents and axis != nest.col)
+    along = nest.row if nest.is_turned(access) else nest.col
+    steps = (stride for axis, stride in access.strides.items() if axis in nest.extents and axis != along)
     return math.gcd(*map(factor_of, (access.offset, *steps))) * access.buffer.dtype.size % ALIGNED_BYTES != 0

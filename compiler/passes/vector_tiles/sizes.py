@@ -15,8 +15,7 @@ from compiler.passes.vector_tiles.nest import Nest
 from compiler.passes.vector_tiles.plan import Launches, Plan
 from compiler.passes.vector_tiles.program import Form, Passes, Rows
 from compiler.passes.vector_tiles.slots import Reuse
-from compiler.passes.vector_tiles.tiles import END_BYTES, Tile
-from compiler.passes.vector_tiles.transfers import ALIGNED_BYTES
+from compiler.passes.vector_tiles.tiles import ALIGNED_BYTES, END_BYTES, Tile
 from compiler.passes.vector_tiles.work import costs_in
 from isa_spec.formula import round_up
 from isa_spec.instructions.vector_rearrange import TRANSPOSE_SIDE
@@ -26,7 +25,7 @@ _PLAIN_LANES = 1024
 BAND_BYTES = 3072  # so that an instruction takes as long as the scalar unit needs to issue the next
 REQUEST_BYTES = 512
 _LONG_PIECE_BYTES = 8192  # beside which a line that is read twice is little
-_WIDTHS = (64, 128, 256, 512, 1024, 2048)
+_WIDTHS = (64, 128, 256, 512, 768, 1024, 2048)
 _UNKNOWN_WIDTH, _UNKNOWN_ELEMENTS = 2048, 1 << 25
 """What symbolic extents are taken to be."""
 
@@ -89,9 +88,8 @@ class Sizer:
         if cuts_cols and (self.turns or nest.along == nest.row):
             widths += [round_up(math.ceil(width / math.ceil(width / n)), min(n, 64)) for n in _WIDTHS if n < width]
         if cuts_cols and self.turns:  # squares, whose bursts are as long on both sides
-            sides = (
-                math.isqrt(self.room // (copies * self.widest)) // TRANSPOSE_SIDE * TRANSPOSE_SIDE for copies in (2, 3)
-            )
+            step = ALIGNED_BYTES // self.narrowest if draft.form.rows is Rows.REPAIRED else TRANSPOSE_SIDE
+            sides = {math.isqrt(self.room // (copies * self.widest)) // step * step: None for copies in (2, 3, 4)}
             widths += [side for side in sides if 0 < side < width and side not in widths]
         for cols in widths if cuts_rows and nest.extents[nest.row] != ONE else ():
             sharing = 0 if passes is Passes.PIECES and nest.along == nest.row else others * math.ceil(width / cols)
@@ -155,7 +153,8 @@ class Sizer:
         nest, form = self.nest, draft.form
         width = self.sizes[nest.col]
         cols = min(cols, width) if constant(nest.extents[nest.col]) else cols
-        if form.rows is Rows.REPAIRED and (width % cols or cols) * self.narrowest < 2 * END_BYTES:
+        is_short = (width % cols or cols) * self.narrowest < 2 * END_BYTES
+        if form.rows is Rows.REPAIRED and is_short and not all(map(nest.is_turned, nest.inputs.values())):
             return None
         pitch = round_up(cols, unit if rows > 1 else max(unit, BLOCK // self.narrowest))
         band = self._band(draft, pitch)

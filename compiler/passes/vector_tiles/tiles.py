@@ -13,6 +13,8 @@ from isa_spec.formula import round_up
 from isa_spec.machine import BLOCK, REPEAT
 
 FOLDS = 4
+ALIGNED_BYTES = 128
+"""A load that starts on such a boundary is quick."""
 END_BYTES = 160
 """Room for either end of a row that is loaded apart from its middle."""
 
@@ -45,15 +47,21 @@ class Value:
     shape: Shape
     spacing: int = 1
     """Elements from each one to the next along the last axis."""
+    phases: int = 0
+    """Of a transpose whose rows have a margin before them: how many rows apart they start alike in a sector."""
+
+    @property
+    def margin(self) -> int:
+        return ALIGNED_BYTES // self.dtype.size if self.phases else 0
 
     @property
     def dtype(self) -> DType:
         return self.var.dtype
 
     @property
-    def kind(self) -> tuple[DType, Shape, int]:
+    def kind(self) -> tuple[DType, Shape, int, int]:
         """Values of one kind can share a buffer."""
-        return self.dtype, self.shape, self.spacing
+        return self.dtype, self.shape, self.spacing, self.phases
 
 
 class Tile(NamedTuple):
@@ -78,7 +86,7 @@ class Tile(NamedTuple):
             case Shape.PACKED:
                 return (self.pitch * self.rows,)
             case Shape.TURNED:
-                return self.pitch, self.rows
+                return round_up(self.pitch, value.phases or 1), value.margin + self.rows
             case Shape.ENDS | Shape.HEADS:
                 return 1 + (value.shape is Shape.ENDS), self.rows, END_BYTES // value.dtype.size
             case Shape.PARTS:

@@ -8,22 +8,20 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from compiler.ir.arithmetic import factor_of
+from compiler.ir.arithmetic import ceil_div, factor_of, maximum
 from compiler.ir.build import ONE, ZERO, call, constant, expr, view
 from compiler.ir.nodes import Expr, For, Lanes, Map, Op, Stmt, Var, View
 from compiler.ir.traverse import substitute
 from compiler.lowering.costs import VectorCosts
 from compiler.operations.copy import COPY
 from compiler.passes.vector_tiles.nest import Access, Nest
-from compiler.passes.vector_tiles.tiles import END_BYTES, Shape, Tile, Value
+from compiler.passes.vector_tiles.tiles import ALIGNED_BYTES, END_BYTES, Shape, Tile, Value
 from compiler.passes.vector_tiles.windows import window, without_window
 from compiler.passes.vector_tiles.work import Site, Work
 from isa_spec.dtypes import DType
 from isa_spec.machine import BLOCK, REPEAT
 from isa_spec.platform import Platform
 
-ALIGNED_BYTES = 128
-"""The boundary from which the middle of a row is loaded."""
 _LONG_BURST = (16 * ALIGNED_BYTES, 2 * ALIGNED_BYTES)  # beside which a sector read twice is little, or the lesser cost
 _UNEVEN_WINDOWS = 1.03
 _ROW_LOOP_CYCLES = 24  # of scalar work, to find a row's boundary and issue its copy
@@ -182,9 +180,11 @@ class Fetch(Transfer):
         return self.read_once and (is_whole or constant(self._strides()[0]) == self._sizes(tile)[1])
 
     def traffic(self, tile: Tile, platform: Platform) -> Traffic:
+        return self._sharing(self.bursts(tile).traffic(platform, "gm_to_ub"), tile, platform)
+
+    def _sharing(self, traffic: Traffic, tile: Tile, platform: Platform) -> Traffic:
         """Short bursts that go through L2 share their lines, and each line misses only once."""
         bursts = self.bursts(tile)
-        traffic = bursts.traffic(platform, "gm_to_ub")
         if bursts.alignment % ALIGNED_BYTES == 0:
             return traffic
         if self.bypasses_l2(tile):
@@ -233,6 +233,28 @@ class FetchMiddles(Fetch):
         bursts = Bursts(rows, cols * self.value.dtype.size - ALIGNED_BYTES // (2 - self.has_tails), ALIGNED_BYTES)
         traffic = bursts.traffic(platform, "gm_to_ub", rows)
         return replace(traffic, cycles=max(traffic.cycles, rows * _ROW_LOOP_CYCLES))
+
+
+@dataclass(frozen=True, eq=False)
+class FetchInPhases(Fetch):
+    """Each row from the start of its sector, into a margin. Rows that start alike in theirs are one copy."""
+
+    def statements(self, site: Site) -> Iterator[Stmt]:
+        value, (rows, cols), down, phase = self.value, self._extents(site), self._strides()[0], site.var("phase")
+        start = self._start(site) + phase * down
+        early, count = start % value.margin, ceil_div(maximum(rows - phase, 0), value.phases)
+        length = maximum(cols, 0) + early
+        gm = self._window(site, start - early, (down * value.phases, ONE), (count, length))
+        ub = site.by_phase(value).box(count, 1, length, origin=(0, phase, value.margin - early))
+        copy = COPY(src=gm, dst=ub, l2_bypass=self.bypasses_l2(site.tile), whole_blocks=True, loc=self.loc)
+        yield For(phase, ZERO, expr(value.phases), (copy,), loc=self.loc)
+
+    def traffic(self, tile: Tile, platform: Platform) -> Traffic:
+        bursts, copies = self.bursts(tile), self.value.phases
+        aligned = Bursts(bursts.count, bursts.length + ALIGNED_BYTES // 2, ALIGNED_BYTES)
+        traffic = aligned.traffic(platform, "gm_to_ub", copies)
+        traffic = self._sharing(replace(traffic, bytes=bursts.count * bursts.length), tile, platform)
+        return replace(traffic, cycles=max(traffic.cycles, copies * _ROW_LOOP_CYCLES))
 
 
 def _ends(cols: Expr, ends: Value) -> list[tuple[Expr, Expr]]:

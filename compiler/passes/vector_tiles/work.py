@@ -50,13 +50,20 @@ class Site:
 
     def by_element(self, value: Value) -> Home:
         """A spaced value's buffer, with each element's own run as a last axis."""
+        *outer, length = self.homes[value].buffer.dims
+        return self._reshaped(value, "elements", *outer, length // value.spacing, value.spacing)
+
+    def by_phase(self, value: Value) -> Home:
+        """A transpose's buffer, with its rows in groups that have one of each phase."""
+        *outer, rows, length = self.homes[value].buffer.dims
+        return self._reshaped(value, "phases", *outer, rows // value.phases, value.phases, length)
+
+    def _reshaped(self, value: Value, suffix: str, *dims: int) -> Home:
         home = self.homes[value]
         if home.buffer not in self.aliases:
-            *outer, length = home.buffer.dims
-            shape = tuple(map(expr, (*outer, length // value.spacing, value.spacing)))
-            name = self.context.names.fresh(f"{home.buffer.name}_elements")
+            name, shape = self.context.names.fresh(f"{home.buffer.name}_{suffix}"), tuple(map(expr, dims))
             self.aliases[home.buffer] = replace(
-                home.buffer, name=name, shape=shape, pitch=value.spacing, alias_of=home.buffer
+                home.buffer, name=name, shape=shape, pitch=dims[-1], alias_of=home.buffer
             )
         return replace(home, buffer=self.aliases[home.buffer])
 
@@ -302,12 +309,14 @@ class Turn(Work):
     """A tile from its transpose, or the reverse."""
 
     def statements(self, site: Site) -> Iterator[Stmt]:
-        yield TRANSPOSE(src=site.homes[self.operands[0]].box(), dst=site.homes[self.result].box(), loc=self.loc)
+        source, (rows, cols) = self.operands[0], site.tile.dims(self.result)
+        src = site.homes[source].box(cols, rows, origin=(0, source.margin))
+        yield TRANSPOSE(src=src, dst=site.homes[self.result].box(), loc=self.loc)
 
     def cycles(self, tile: Tile, costs: VectorCosts) -> float:
         if self.result.dtype.size not in (2, 4):
             return tile.lanes(self.result) * costs.scalar_element
-        bands = tile.dims(self.operands[0])[0] // TRANSPOSE_SIDE
+        bands = tile.dims(self.result)[1] // TRANSPOSE_SIDE
         each = costs.instruction("vector_transpose", self.result.dtype, tile.bytes(self.result) / REPEAT / bands)
         return bands * each + costs.latency("vector_transpose")
 

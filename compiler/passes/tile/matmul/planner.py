@@ -1,7 +1,6 @@
 """Plans ranked by their cost, and the order in which cores take tiles."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
@@ -10,6 +9,7 @@ from compiler.passes.tile.matmul.candidates import chunkings, plain_plan, routin
 from compiler.passes.tile.matmul.cost import Model
 from compiler.passes.tile.matmul.plan import L2_SHARE, Plan
 from compiler.passes.tile.matmul.problem import Problem
+from compiler.passes.variety import varied
 from isa_spec.formula import ceil_div
 from isa_spec.platform import Platform
 
@@ -38,10 +38,8 @@ def ranked_plans(problem: Problem, platform: Platform) -> tuple[tuple[Plan, floa
             if kind not in best or cycles < best[kind][1]:
                 best[kind] = plan, cycles
             least = min(least, cycles)
-    plans = _varied(sorted(best.values(), key=lambda each: each[1]))[:_MOST_PLANS]
-    if not plans:
-        plans = [(plain := plain_plan(problem, platform), model.cycles(plain))]
-    return tuple((plan, cycles / platform.clock_mhz) for plan, cycles in plans)
+    times = dict(best.values()) or {(plain := plain_plan(problem, platform)): model.cycles(plain)}
+    return tuple((plan, times[plan] / platform.clock_mhz) for plan in varied(times, _traits, _MOST_PLANS))
 
 
 def _completions(shape: Plan, model: Model, least: float) -> Iterator[tuple[Plan, float]]:
@@ -55,15 +53,8 @@ def _completions(shape: Plan, model: Model, least: float) -> Iterator[tuple[Plan
             yield from ((other, model.cycles(other)) for other in (*others, *sharings(plan)))
 
 
-def _varied(plans: list[tuple[Plan, float]]) -> list[tuple[Plan, float]]:
-    """Plans of one kind, or with one tile, err alike. So each counts as a little dearer than the one before."""
-    seen: Counter[tuple] = Counter()
-    handicapped = []
-    for plan, cycles in plans:
-        traits = plan.kind, (plan.tile_m, plan.tile_n)
-        handicapped.append(cycles * (1 + _SAMENESS * sum(seen[trait] for trait in traits)))
-        seen.update(traits)
-    return [each for _, each in sorted(zip(handicapped, plans, strict=True), key=lambda pair: pair[0])]
+def _traits(plan: Plan) -> list[tuple[object, float]]:
+    return [(plan.kind, _SAMENESS), ((plan.tile_m, plan.tile_n), _SAMENESS)]
 
 
 def ranked_bands(problem: Problem, plan: Plan, platform: Platform) -> list[int]:
