@@ -14,6 +14,8 @@ from isa_spec.machine import REPEAT
 from isa_spec.platform import Platform
 
 _ADDRESS_CYCLES = 5  # of scalar work, to step an instruction's operands
+INTERLEAVED = 0.2
+"""What is `exposed` where several tiles' work is interleaved."""
 _BROADCAST_CLASH = 1.5  # a block that every repeat reads meets the other source in half of them
 
 
@@ -34,15 +36,15 @@ class VectorCosts:
     scratch_bytes: int
     in_registers: bool = False
     """Element-wise work and row reductions will be chained, so that no instruction waits for another through UB."""
-    covered: bool = False
-    """Other work will fill each wait for a result."""
+    exposed: float = 1
+    """The share of each wait for a result that no other work will fill."""
 
     @cache  # noqa: B019 (there is one for each platform)
     def rate(self, key: str, dtype: DType) -> float:
         return self.platform.rate(key, dtype)
 
     def latency(self, key: str) -> float:
-        return 0 if self.covered else self.platform.value(f"cost.{key}.latency")
+        return self.exposed * self.platform.value(f"cost.{key}.latency")
 
     @property
     def scalar_element(self) -> float:

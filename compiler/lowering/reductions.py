@@ -11,7 +11,7 @@ from compiler.ir.arithmetic import ceil_div, product
 from compiler.ir.build import ONE, ZERO, call, cast, constant, expr, view
 from compiler.ir.nodes import Assign, Expr, Lanes, Load, Map, Mask, Op, Store, Var, View
 from compiler.lowering.builder import Builder, lowers
-from compiler.lowering.costs import VectorCosts
+from compiler.lowering.costs import INTERLEAVED, VectorCosts
 from compiler.lowering.lanes import compute
 from compiler.lowering.operand import Operand, dense, is_contiguous, over, start_of, static_strides
 from compiler.lowering.reduction_routes import Route, column_route, follow_columns, follow_rows, row_route
@@ -30,6 +30,8 @@ def lower_reduce(b: Builder, op: Op) -> None:
     assert axis is not None
     axis %= len(src.extents)
     reduction = Reduction(b, op["how"], src.buffer.dtype, src.buffer.temporary or op.flag("roomy"), op.flag("roomy"))
+    if op.flag("interleaved"):
+        reduction.costs = replace(reduction.costs, exposed=INTERLEAVED)
     kept = [extent for number, extent in enumerate(src.extents) if number != axis]
     count = product(kept)
     direct = reduction.dtype is dst.buffer.dtype and not op.flag("accumulate") and is_contiguous(dst)

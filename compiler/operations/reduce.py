@@ -35,6 +35,7 @@ def REDUCE(core: CoreState, op: Op) -> None:
 
     accumulate: combine the results with what `dst` held.
     roomy: the axis is not empty, and UB has room for the scratch of the quickest route. It changes no value.
+    interleaved: other work will fill its waits, so its route may have more levels. It changes only the order.
     """
     dtype = op["dst"].buffer.dtype
     least, greatest = (-np.inf, np.inf) if dtype.is_float else dtype.int_range

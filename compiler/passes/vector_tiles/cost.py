@@ -69,7 +69,7 @@ class Clock:
         self.hit_latency, self.store_latency = costs.latency("gm_to_ub"), costs.latency("ub_to_gm")
         self.idle_delay, self.busy_delay = value("gm.hbm_latency"), value("gm.hbm_loaded_delay")
         self._cycles: dict[tuple[Work, Tile, bool], float] = {}
-        self._covered = replace(costs, covered=True)
+        self._covered = replace(costs, exposed=0)
         self._traffic: dict[tuple[Work, Tile], Traffic] = {}
 
     def launch(self, stages: list[Assigned], tile: Tile, grid: Grid, depths: Depths | None, first: bool) -> float:

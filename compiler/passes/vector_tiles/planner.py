@@ -106,8 +106,9 @@ class Planner:
         folding = (False, True) if self._may_fold(passes) else (False,)
         negates = clocked and 1 <= self.sizes[self.nest.col] * self.widest / REPEAT / SCALAR_ROW_REPEATS < 2
         for (rows, unit), hoists, folds in product(self._layouts(passes), hoisting, folding):
-            form = Form(rows, passes, False, frozenset(), hoists, folds=folds, negates=negates)
             for reuse, depths in self._pipelines(passes, clocked):
+                interleaved = clocked and bool(depths and (depths.strands > 1 or depths.exchange))
+                form = Form(rows, passes, False, frozenset(), hoists, False, folds, interleaved, negates)
                 draft = Plan(self.nest, form, reuse, depths, Tile(0, 0, 0), cores, [])
                 yield from map(self._timed, self.sizer.sized(draft, unit))
 

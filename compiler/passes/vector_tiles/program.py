@@ -71,6 +71,8 @@ class Form:
     """A repaired row's last bytes are fetched apart too, through L2, since they share a line with another tile's."""
     folds: bool = False
     """Whether the terms of a reduction are combined as they are made, where that saves a tile."""
+    interleaved: bool = False
+    """Whether other tiles' work will fill the waits of a reduction, so that it can have more levels."""
     negates: bool = False
     """Whether a column that is subtracted is negated first."""
 
@@ -111,6 +113,8 @@ class Program:
         fetched = [work for stages in launches for stage in stages for work in stage.works if isinstance(work, Fetch)]
 
         def hinted(work: Work) -> Work:
+            if isinstance(work, Reduce):
+                return replace(work, interleaved=self.form.interleaved)
             if isinstance(work, Fetch) and fetched.count(work) == 1 and self._is_read_once(work):
                 return replace(work, read_once=True, evicts=self.evicts)
             return work

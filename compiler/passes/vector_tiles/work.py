@@ -9,7 +9,7 @@ from compiler.ir.arithmetic import maximum, minimum
 from compiler.ir.build import ZERO, call, cast, constant, expr
 from compiler.ir.nodes import Buffer, Call, Expr, For, Lanes, Load, Map, Parallel, Stmt, Store, Var
 from compiler.ir.traverse import leaves, substitute
-from compiler.lowering.costs import VectorCosts
+from compiler.lowering.costs import INTERLEAVED, VectorCosts
 from compiler.lowering.reduction_routes import column_route, row_route
 from compiler.operations.rearrange import DEAL, TRANSPOSE
 from compiler.operations.reduce import REDUCE
@@ -236,11 +236,12 @@ class Fold(Work):
 
     def cycles(self, tile: Tile, costs: VectorCosts) -> float:
         term = costs.steps_of(as_lanes(self.value, [each.var for each in self.operands], ())) or ()
-        add = costs.step("vector_arithmetic", self.result.dtype, sources=2)
+        add = costs.step("vector_mla" if self._contracts else "vector_arithmetic", self.result.dtype, sources=2)
+        later = (add,) if self._contracts else (*term, add)
         return sum(
-            tile.rows * costs.run(step, length) + step.latency * (step is not add or not self._contracts)
+            tile.rows * costs.run(step, length) + step.latency
             for start, length in self._lengths(tile)
-            for step in (*term, *[add] * (start > 0))
+            for step in (later if start else term)
         )
 
     @property
@@ -259,6 +260,7 @@ class Reduce(Work):
     """How much of the operand's axis counts; by default all."""
     of_piece: bool = False
     """Only what lies inside the index space counts."""
+    interleaved: bool = False
 
     @property
     def _is_known(self) -> bool:
@@ -279,7 +281,15 @@ class Reduce(Work):
             extents[1] = site.place.cols  # as in `Compute._mixes_lanes`
         dst = site.homes[self.result].box(extents[1 - self.axis])
         axis = len(source.version) + self.axis
-        yield REDUCE(src=source.box(*extents), dst=dst, how=self.how, axis=axis, roomy=True, loc=self.loc)
+        yield REDUCE(
+            src=source.box(*extents),
+            dst=dst,
+            how=self.how,
+            axis=axis,
+            roomy=True,
+            interleaved=self.interleaved,
+            loc=self.loc,
+        )
 
     def _route(self, tile: Tile, costs: VectorCosts) -> tuple[float, int]:
         (rows, cols), dtype = self._extents(tile), self.result.dtype
@@ -301,7 +311,7 @@ class Reduce(Work):
         return self._route(tile, costs)[0]
 
     def scratch(self, tile: Tile, costs: VectorCosts) -> int:
-        return self._route(tile, costs)[1]
+        return self._route(tile, replace(costs, exposed=INTERLEAVED) if self.interleaved else costs)[1]
 
 
 @dataclass(frozen=True, eq=False)
