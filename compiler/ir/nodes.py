@@ -371,6 +371,8 @@ class For(Stmt):
     """Each iteration loads for the next, and reads all that was loaded for it before any load overwrites that."""
     clocked: bool = False
     """The vector pipe limits it, so its body is worth scheduling against a clock."""
+    loads_are_tight: bool = False
+    """What it loads for the next iteration has no time to spare, so no reader may be moved much earlier."""
     load_lead: int = 0
     """How many iterations early its loads may be issued, on into the next trip around it. It runs at least once."""
     unrolled: bool = False

@@ -13,6 +13,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate
 
 import networkx as nx
 
@@ -37,6 +38,7 @@ _SCALARS_PER_INSTRUCTION = 5  # its flags, its mask and an address
 _LEAST_PIECE = 2.5
 """In latencies of the vector pipe's simplest work."""
 _WEIGHTS_OF_WAITS = (1, 2, 4, 10)
+_EARLY = 0.05  # of a trip
 _SLIGHT = 4  # cycles
 
 
@@ -48,6 +50,7 @@ class _Unit:
     effort: Effort
     reads_results: bool
     """The scalar unit needs what the vector pipe made."""
+    earliest: float = 0
 
     @property
     def is_transfer(self) -> bool:
@@ -68,6 +71,7 @@ def clocked(loop: For, ranges: Ranges, context: Context) -> For:
         context.explain(NAME, "latencies are not hidden: the instruction cache has no room", loop.loc, taken=False)
         return loop
     units, graph = _units(body, ranges, platform)
+    units = _released(units, graph) if loop.loads_are_tight else units
     best = min((_Clock(units, graph, platform).run(rank) for rank in _ranks(units, graph)), key=lambda c: c.finish)
     busy = sum(unit.effort.busy for unit in units) / best.finish
     context.explain(
@@ -109,6 +113,17 @@ def _units(body: Block, ranges: Ranges, platform: Platform) -> tuple[list[_Unit]
         nx.add_path(graph, [number for number, unit in enumerate(units) if unit.is_transfer])
     graph.remove_edges_from(list(nx.selfloop_edges(graph)))
     return units, graph
+
+
+def _released(units: list[_Unit], graph: nx.DiGraph) -> list[_Unit]:
+    """Work that follows no other starts on a load of the last trip, which is timed for its place in the text."""
+    starts = list(accumulate((unit.effort.busy for unit in units), initial=0.0))
+    return [
+        unit
+        if any(units[earlier].effort.busy for earlier in graph.pred[number])
+        else replace(unit, earliest=starts[number] - _EARLY * starts[-1])
+        for number, unit in enumerate(units)
+    ]
 
 
 def _least_piece(platform: Platform) -> float:
@@ -195,8 +210,11 @@ class _Clock:
         ready = [number for number, count in unmet.items() if not count]
         while ready:
             ways = {number: self._quickest(number) for number in ready}
-            least = min(idle for idle, _ in ways.values())
-            prompt = (number for number in ready if ways[number][0] <= least + _SLIGHT)
+            idle = {
+                n: max(ways[n][0], self.units[n].earliest - self.vector) * (not self.units[n].is_transfer)
+                for n in ready
+            }
+            prompt = (number for number in ready if idle[number] <= min(idle.values()) + _SLIGHT)
             number = min(prompt, key=lambda number: (not self.units[number].is_transfer, rank[number]))
             self._issue(number, ways[number][1])
             ready.remove(number)

@@ -63,8 +63,10 @@ class TileLoop:
         body = [stmt for _, block in sorted(timed, key=lambda each: each[0]) for stmt in block]
         late = self.strands - cuts.count(end)  # so many finish their tile in the trip after
         trips = ceil_div(self.tiles + late, self.strands)
-        clocked = self.depths.strands > 0
-        yield For(trip, ZERO, trips, tuple(body), independent=True, loads_ahead=True, clocked=clocked, loc=self.loc)
+        loop = For(trip, ZERO, trips, tuple(body), independent=True, loads_ahead=True, loc=self.loc)
+        loaded = (slot for slot in stage.distinct if slot.loaded)
+        is_tight = self.strands > 1 and any(slot.versions(self.depths) - slot.stored < 2 for slot in loaded)
+        yield replace(loop, clocked=self.depths.strands > 0, loads_are_tight=is_tight)
 
     def _stretches(self) -> list[range]:
         """The steps of a tile, cut wherever it holds no buffer that the strands share."""
