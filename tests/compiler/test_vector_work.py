@@ -89,6 +89,21 @@ def test_rows_too_long_for_one_core_are_read_once_by_a_team(name, platform):
     assert shape.estimate(platform).gm_bytes < 1.2 * 2 * 40 * 70_001 * 4
 
 
+def test_a_team_has_each_rows_own_factor_ready_for_its_first_level():
+    @T.prim_func
+    def main(X: T.Tensor((9, 70_001), F32), heat: T.Tensor((9,), F32), Y: T.Tensor((9, 70_001), F32)):
+        total = T.alloc_global((9,), F32)
+        for i, j in T.Parallel(9, 70_001):
+            Y[i, j] = T.exp(X[i, j] * (heat[i] + 1))
+        T.reduce_sum(Y, total, dim=1)
+        for i, j in T.Parallel(9, 70_001):
+            Y[i, j] /= total[i]
+
+    x, heat, kernel = random((9, 70_001), F32), random(9, F32, 1), build(main)
+    np.testing.assert_allclose(kernel(x, heat), softmax_of(x * (heat[:, None] + 1)), rtol=1e-4)
+    assert "wait_cross" in mnemonics(kernel)
+
+
 def test_strands_hide_the_latencies_of_a_norm():
     shape = Shape("layer_norm", (16_385, 768))
     interleaved, in_turn = shape.kernel("A2", checks="error"), shape.kernel("A2", disable_passes=["schedule"])

@@ -8,6 +8,7 @@ import sys
 import tempfile
 import traceback
 from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
 from unittest import mock
 
@@ -15,9 +16,13 @@ from compiler.errors import CapacityError
 from compiler.passes.vector_tiles import ranking
 from tests.random_kernels.harness import check_source
 from tests.random_kernels.test_random_kernels import source_of
-from tests.random_kernels.whole_tensor import row_kernel, whole_tensor_kernel
+from tests.random_kernels.whole_tensor import layout_kernel, row_kernel, whole_tensor_kernel
 
 _SEEDS = (0, 1, 3, 4, 5, 13, 16, 19, 44, 61)
+_FEATURES = (
+    *map(attrgetter, ("form.passes", "form.rows", "form.folds")),
+    lambda plan: plan.depths and plan.depths.strands,
+)
 _CHIP = """
 format = 1
 extends = "{base}"
@@ -37,10 +42,12 @@ def check_plan(seed, folder):
 
     def any_kind(plans):
         """Each feature is as likely as any other, however many plans have it."""
-        for key in (lambda p: p.form.passes, lambda p: p.depths and p.depths.strands, lambda p: p.form.folds):
+        for key in _FEATURES:
             kind = rng.choice(list(dict.fromkeys(map(key, plans))))
             plans = [plan for plan in plans if key(plan) == kind]
-        taken.append(str(plan := rng.choice(plans)))
+        plan = rng.choice(plans)
+        works = {type(work).__name__ for _, stages in plan.launches for s in stages for work in (*s.loads, *s.works)}
+        taken.append("-".join((str(plan), *sorted(works & {"Stretch", "FetchInPhases", "Repair"}))))
         return [plan], 1
 
     with (
@@ -53,12 +60,13 @@ def check_plan(seed, folder):
 
 
 def _source(seed):
-    return source_of(row_kernel if seed % 2 else whole_tensor_kernel, seed)
+    return source_of((whole_tensor_kernel, row_kernel, layout_kernel)[seed % 3], seed)
 
 
 def test_any_plan_gives_the_interpreters_values(tmp_path):
     taken = " ".join(name for seed in _SEEDS for name in check_plan(seed, tmp_path))
-    assert all(word in taken for word in ("team", "strands2", "strands3", "folded", "pieces", "repaired", "dealt"))
+    wanted = ("team", "strands2", "strands3", "folded", "pieces", "dealt", "Repair", "Stretch", "FetchInPhases")
+    assert [word for word in wanted if word not in taken] == []
 
 
 if __name__ == "__main__":

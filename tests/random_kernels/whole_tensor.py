@@ -6,6 +6,7 @@ from tests.random_kernels.writer import FLOATS, Array, subscript
 
 _SIZES = (1, 2, 3, 7, 16, 17, 32, 40, 64, 100, 130, "N")
 _MOST_ELEMENTS = 40_000
+_FORMS = {"same": 8, "broadcast": 3, "turned": 0.5, "index": 0.7, "shifted": 0.5}
 
 
 class _Program:
@@ -35,14 +36,14 @@ class _Program:
         axes = [self.w.name("i") for _ in shape]
         return axes, f"for {', '.join(axes)} in T.Parallel({', '.join(map(str, shape))})"
 
-    def elementwise(self, dtype):
+    def elementwise(self, dtype, forms=_FORMS):
         w, shape = self.w, self.shape if self.w.chance(0.85) else self.shape[:-1] or self.shape
         axes, header = self.loop(shape)
         dst = self.source(dtype, shape) if w.chance(0.15) else self.result(dtype, shape)
 
         def leaf(kind):
             order = list(range(len(axes)))
-            form = w.weighted({"same": 8, "broadcast": 3, "turned": 0.5, "index": 0.7, "shifted": 0.5})
+            form = w.weighted(forms)
             if form == "index":
                 return f'T.cast({w.pick(*axes)} + {w.pick(1, "n", *axes)}, "{kind}")'
             if form == "shifted":
@@ -161,7 +162,18 @@ def row_kernel(w):
     program = _Program(w)
     cols = w.pick(5, 12, 77, 200, 768, 1000, 1537, 2047, 3000, 4100)
     program.shape = (*w.pick((), (), (2,)), w.pick(1, 3, 7, 40_000 // cols), cols)
-    program.normalise(w.pick("float32", "float32", "float16", "bfloat16", "int32"))
+    dtype = program.dtypes[0] = w.pick("float32", "float32", "float16", "bfloat16", "int32")
+    for step in w.pick([], [program.elementwise]) + [program.normalise] + w.pick([], [], [program.elementwise]):
+        step(dtype)
+    _use_temporaries(w, program)
+
+
+def layout_kernel(w):
+    """Odd rows, with operands that are broadcast or else transposed."""
+    program = _Program(w)
+    program.shape = (*w.pick((), (), (2,)), w.pick(17, 45, 100), w.pick(33, 197, 331, 340, 666))
+    program.dtypes = [w.pick("float16", "float32", "int16"), "float32"]
+    program.elementwise(program.dtypes[0], w.pick({"same": 1, "broadcast": 2}, {"same": 1, "turned": 4}))
     _use_temporaries(w, program)
 
 

@@ -6,15 +6,16 @@ from compiler.ir.nodes import Buffer
 from compiler.options import Context
 from compiler.passes.vector_tiles.plan import Plan
 from compiler.passes.vector_tiles.program import Passes, Rows
+from compiler.passes.vector_tiles.rearranging import Close, Stretch, Turn
 from compiler.passes.vector_tiles.slots import Depths
 from compiler.passes.vector_tiles.transfers import Fetch, FetchEnds
-from compiler.passes.vector_tiles.work import Close, Compute, Turn
+from compiler.passes.vector_tiles.work import Compute, Fold
 from isa_spec.listing import Location
 
 _ROWS = {
     Rows.PADDED: "copy row by row into padded rows",
     Rows.DENSE: "move each tile as one long copy, with no padding",
-    Rows.REPAIRED: "load each row from a sector boundary on, and repair its ends",
+    Rows.REPAIRED: "load each row from a sector boundary, and put its ends right",
     Rows.DEALT: "move each tile as one long copy, and transpose it so that lanes run across its short rows",
 }
 _PASSES = {
@@ -55,6 +56,8 @@ def explain_plan(
     ):
         compare("layout", _ROWS, plan.form.rows, "rows")
     if plan.depths:
+        if plan.depths.strands > 1:
+            context.explain("schedule", f"take {plan.depths.strands} tiles in each trip, out of step", loc)
         context.explain("double-buffer", f"load a tile ahead, with {_versions(plan.depths)}", loc)
         if rival := next((each for each in rivals if each.depths and each.depths.loads != plan.depths.loads), None):
             assert rival.depths
@@ -87,8 +90,12 @@ def _explain_work(plan: Plan, streamed: Collection[Buffer], context: Context) ->
         for work in stage.works:
             if isinstance(work, Compute) and work.addend:
                 said["fuse", "multiply and add in one instruction", True] = work.loc
+            elif isinstance(work, Fold):
+                said["fuse", "combine a reduction's terms as they are made, so that they need no tile", True] = work.loc
             elif isinstance(work, Turn):
                 said["layout", "transpose tiles in UB, so that GM is read and written along its rows", True] = work.loc
+            elif isinstance(work, Stretch):
+                said["layout", "fill a tile with each row's operand, so that rows need no padding", True] = work.loc
             elif isinstance(work, Close):
                 said["layout", "pack strided elements on the vector unit", True] = work.loc
     for (pass_name, message, taken), loc in said.items():

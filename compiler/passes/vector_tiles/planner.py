@@ -106,9 +106,11 @@ class Planner:
         folding = (False, True) if self._may_fold(passes) else (False,)
         negates = clocked and 1 <= self.sizes[self.nest.col] * self.widest / REPEAT / SCALAR_ROW_REPEATS < 2
         for (rows, unit), hoists, folds in product(self._layouts(passes), hoisting, folding):
+            stretches = rows is Rows.DENSE and self.context.enabled("layout")
+            plain = Form(rows, passes, False, frozenset(), hoists, folds=folds, negates=negates, stretches=stretches)
             for reuse, depths in self._pipelines(passes, clocked):
                 interleaved = clocked and bool(depths and (depths.strands > 1 or depths.exchange))
-                form = Form(rows, passes, False, frozenset(), hoists, False, folds, interleaved, negates)
+                form = replace(plain, interleaved=interleaved)
                 draft = Plan(self.nest, form, reuse, depths, Tile(0, 0, 0), cores, [])
                 yield from map(self._timed, self.sizer.sized(draft, unit))
 
@@ -154,7 +156,7 @@ class Planner:
             yield Rows.DENSE, 1
 
     def _may_be_dense(self, passes: Passes) -> bool:
-        """Whether no vector work needs to know where a row starts."""
+        """Whether no vector work, but the stretching of a column, needs to know where a row starts."""
         nest, cols = self.nest, self.nest.extents[self.nest.col]
         if nest.extents[nest.row] == ONE or not constant(cols) or nest.along == nest.col:
             return False
@@ -162,7 +164,8 @@ class Planner:
         if (nest.along and passes is Passes.ONE) or any(uses(step.value, nest.extents) for step in computed):
             return False
         strides = {(access.stride(nest.row), access.stride(nest.col)) for access in self.sizer.accesses}
-        return strides <= {(cols, ONE), (ZERO, ONE), (ZERO, ZERO)}
+        may_stretch = all(var.dtype.size in (2, 4) for var in nest.flow.steps) and not self.context.options.portable
+        return strides <= {(cols, ONE), (ZERO, ONE), (ZERO, ZERO), *[(ONE, ZERO)] * may_stretch}
 
     def _timed(self, plan: Plan) -> Plan:
         tile, cycles, vector = plan.tile, 0.0, 0.0

@@ -16,6 +16,7 @@ from compiler.ir.traverse import leaves, substitute
 from compiler.operations.reduce import identity_of
 from compiler.passes.vector_tiles.flow import Step
 from compiler.passes.vector_tiles.nest import Access, Nest
+from compiler.passes.vector_tiles.rearranging import Close, Deal, Space, Stretch, Turn, Weave
 from compiler.passes.vector_tiles.space import Reduced
 from compiler.passes.vector_tiles.tiles import ALIGNED_BYTES, Shape, Value
 from compiler.passes.vector_tiles.transfers import (
@@ -27,7 +28,7 @@ from compiler.passes.vector_tiles.transfers import (
     FetchMiddles,
     Repair,
 )
-from compiler.passes.vector_tiles.work import Close, Compute, Deal, Fold, Reduce, Space, Turn, Weave, Work
+from compiler.passes.vector_tiles.work import Compute, Fold, Reduce, Work
 from isa_spec.machine import BLOCK
 
 _PACKED = {Shape.FULL: Shape.PACKED, Shape.ROW: Shape.ROW}
@@ -75,6 +76,8 @@ class Form:
     """Whether other tiles' work will fill the waits of a reduction, so that it can have more levels."""
     negates: bool = False
     """Whether a column that is subtracted is negated first."""
+    stretches: bool = False
+    """Whether a column is first made a whole tile, since dense rows do not start on blocks."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,7 @@ class Program:
         """Each accumulation, with the work that hands a core's part of it on."""
         self._values: dict[Expr, Value] = {}
         self._bands: dict[Value, Value] = {}
+        self._stretched: dict[Value, Value] = {}
         self._written = {access.buffer.storage for access in nest.outputs.values()}
         for var, step in nest.flow.steps.items():
             self._values[var] = self._step(var, step)
@@ -209,7 +213,7 @@ class Program:
             (leaf for leaf in leaves(step.value) if isinstance(leaf, Var) and leaf in self._values),
             key=lambda var: var.name,
         )
-        operands = {var: self._operand(self._values[var], value) for var in read}
+        operands = {var: self._stretch(self._operand(self._values[var], value), value) for var in read}
         expression = substitute(step.value, {var: operand.var for var, operand in operands.items()})
         return self._add(Compute(value, tuple(operands.values()), step.axes, step.loc, expression))
 
@@ -253,6 +257,14 @@ class Program:
             copy = Compute(self._new(operand, suffix, shape=shape), (operand,), maker.axes, maker.loc, operand.var)
             self._bands[operand] = self._add(copy)
         return self._bands[operand]
+
+    def _stretch(self, operand: Value, reader: Value) -> Value:
+        if not (self.form.stretches and operand.shape is Shape.COLUMN and reader.shape is Shape.FULL):
+            return operand
+        if operand not in self._stretched:
+            whole, maker = self._new(operand, "stretched", shape=Shape.FULL), self.made[operand]
+            self._stretched[operand] = self._add(Stretch(whole, (operand,), maker.axes, maker.loc))
+        return self._stretched[operand]
 
     def _spacing(self, value: Value, access: Access, reads: bool) -> int:
         """Close elements are loaded with the gaps between them. Others are a burst each, and so take a block."""

@@ -80,9 +80,9 @@ class TeamWriter(Writer):
         signal = instr("set_cross.mte3", _PARTS_STORED, mode=ACROSS_BLOCKS, loc=self.loc)
         wait = instr("wait_cross", _PARTS_STORED, loc=self.loc)
         # Tiles are independent, so the small work of all of them can share its waits.
-        small = [work for work in stage.works if work.is_small]
-        first = [work for work in stage.works if not work.is_small and stage.leads[work.result] == last]
-        early = [*first, *small, *(w for w in stage.works if w not in small and 0 < stage.leads[w.result] < last)]
+        first = [work for work in stage.works if stage.leads[work.result] == last]
+        small = [work for work in stage.works if work.is_small and work not in first]
+        early = [*first, *small, *(w for w in stage.works if not w.is_small and 0 < stage.leads[w.result] < last)]
         body = (
             wait,
             *written(sorted(stage.loads, key=lambda work: not isinstance(work, Exchange))),
