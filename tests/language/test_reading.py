@@ -127,3 +127,13 @@ def test_importing_the_language_loads_no_heavy_library():
     heavy = "{'networkx', 'lark', 'llvmlite', 'ml_dtypes', 'torch'}"
     program = f"import sys, tilelang.language.reduce_ascend; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
+
+
+def test_each_buffer_of_a_tuple_takes_its_own_name():
+    @T.prim_func
+    def main(X: T.Tensor((16,), "float32")):
+        with T.Kernel(1, is_npu=True):
+            start, tile = 0, T.alloc_ub((16,), "float32")
+            T.copy(X[start], tile)
+
+    assert "dst=tile" in main.script()

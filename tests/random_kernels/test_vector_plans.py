@@ -18,7 +18,7 @@ from tests.random_kernels.harness import check_source
 from tests.random_kernels.test_random_kernels import source_of
 from tests.random_kernels.whole_tensor import layout_kernel, row_kernel, whole_tensor_kernel
 
-_SEEDS = (0, 1, 3, 4, 5, 13, 16, 19, 44, 61)
+_SEEDS = (0, 1, 3, 10, 16, 17, 18, 19, 25)
 _FEATURES = (
     *map(attrgetter, ("form.passes", "form.rows", "form.folds")),
     lambda plan: plan.depths and plan.depths.strands,

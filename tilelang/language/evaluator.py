@@ -157,6 +157,9 @@ class Evaluator:
             raise CompileError("this function is named, but not called")
 
     def _value_for(self, target: ast.expr, node: ast.expr) -> Any:
+        if isinstance(target, ast.Tuple) and isinstance(node, ast.Tuple) and len(target.elts) == len(node.elts):
+            if not any(isinstance(item, ast.Starred) for item in node.elts):
+                return tuple(map(self._value_for, target.elts, node.elts))
         self.builder.targets = _target_names(target)
         value = self._value(node)
         self.builder.targets = []

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from compiler.lowering.cube_copies import ND2NZ_PITCH
+from compiler.operations.matrix import SELF_ORDERING_FRACTALS
 from compiler.passes.tile.matmul.plan import (
     L2_SHARE,
     MOST_STAGES,
@@ -21,7 +22,6 @@ from isa_spec.machine import BLOCK, FRACTAL_ROWS, REPEAT, Arch, Memory
 from isa_spec.platform import VECTOR_CORES_PER_CUBE, Platform
 
 _ISSUES_PER_STEP = 14  # in units of a pipe instruction's issue: two loads, a multiply, four flags and their addresses
-_SELF_ORDERING_FRACTALS = 10
 _LOADS_PER_STEP = 4
 _PACKING_LOAD = 0.7
 
@@ -168,7 +168,7 @@ class Task:
         whole, rest = divmod(self.depth, plan.tile_k)
         steps = whole * ceil_div(plan.tile_k, plan.step_k) + ceil_div(rest, plan.step_k)
         depth, fractals = round_up(self.depth * size, BLOCK), m * n / FRACTAL_ROWS**2
-        waits = value("cost.mmad.latency") * (fractals < _SELF_ORDERING_FRACTALS)
+        waits = value("cost.mmad.latency") * (fractals < SELF_ORDERING_FRACTALS)
         multiplies = fractals * depth / BLOCK * chip.fractal_cycles + steps * (value("cost.mmad.overhead") + waits)
         loads = depth * (m / chip.l0_rates[0] + n / chip.l0_rates[1]) * (1 + value("l1.read_loss") / 2)
         loading = loads + steps * _LOADS_PER_STEP * value("cost.l1_to_l0.overhead")
