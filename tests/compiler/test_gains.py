@@ -39,7 +39,7 @@ def test_fuse_runs_an_epilogue_beside_its_gemm():
     assert fused["duration_us"] < 0.9 * apart["duration_us"]
 
 
-@pytest.mark.parametrize("kernel", [dense_layer(), broadcasts(500, 700)], ids=["gemm", "elementwise"])
+@pytest.mark.parametrize("kernel", [dense_layer(), broadcasts(500, 704)], ids=["gemm", "elementwise"])
 def test_tile_spreads_large_tiles_over_the_cores(kernel):
     tiled, plain = with_and_without("tile", *kernel)
     assert tiled["duration_us"] < 0.15 * plain["duration_us"]

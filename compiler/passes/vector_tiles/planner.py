@@ -142,7 +142,8 @@ class Planner:
             yield (Rows.PADDED, block) if self.sizer.turns else (Rows.DENSE, 1)
             return
         units = [block]
-        if 0 < round_up(cols, REQUEST_BYTES // self.widest) - round_up(cols, block) <= cols // 12:
+        extra = round_up(cols, REQUEST_BYTES // self.widest) - round_up(cols, block)
+        if 0 < extra <= cols // 12 and not self.sizer.turns:
             units.append(max(REQUEST_BYTES // self.widest, block))  # rows and versions then keep their banks' phase
         yield from ((Rows.PADDED, unit) for unit in units)
         long_rows = (constant(nest.extents[nest.col]) or 0) * self.narrowest >= 4 * END_BYTES

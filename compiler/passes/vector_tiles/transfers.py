@@ -25,6 +25,7 @@ from isa_spec.platform import Platform
 _LONG_BURST = (16 * ALIGNED_BYTES, 2 * ALIGNED_BYTES)  # beside which a sector read twice is little, or the lesser cost
 _UNEVEN_WINDOWS = 1.03
 _ROW_LOOP_CYCLES = 24  # of scalar work, to find a row's boundary and issue its copy
+_PHASE_LOOP_CYCLES = 48  # the same for several rows, whose gaps must be found too
 
 
 @dataclass(frozen=True)
@@ -254,7 +255,8 @@ class FetchInPhases(Fetch):
         aligned = Bursts(bursts.count, bursts.length + ALIGNED_BYTES // 2, ALIGNED_BYTES)
         traffic = aligned.traffic(platform, "gm_to_ub", copies)
         traffic = self._sharing(replace(traffic, bytes=bursts.count * bursts.length), tile, platform)
-        return replace(traffic, cycles=max(traffic.cycles, copies * _ROW_LOOP_CYCLES))
+        issuing = copies * _PHASE_LOOP_CYCLES
+        return replace(traffic, cycles=max(traffic.cycles, issuing), missing=max(traffic.missing, issuing))
 
 
 def _ends(cols: Expr, ends: Value) -> list[tuple[Expr, Expr]]:
