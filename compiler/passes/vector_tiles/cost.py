@@ -7,7 +7,7 @@ from functools import cache
 from compiler.lowering.costs import VectorCosts
 from compiler.passes.vector_tiles.slots import Assigned, Depths, Slot
 from compiler.passes.vector_tiles.tiles import Tile, Value
-from compiler.passes.vector_tiles.transfers import Traffic, Transfer
+from compiler.passes.vector_tiles.transfers import Fetch, FetchEnds, Traffic, Transfer
 from compiler.passes.vector_tiles.work import Work
 from isa_spec.machine import REPEAT
 from isa_spec.platform import VECTOR_CORES_PER_CUBE
@@ -104,7 +104,8 @@ class Clock:
         slowing = sum(max(traffic.missing - traffic.cycles, 0) for traffic, missed in loads if missed)
         reading = sum(traffic.bytes for traffic, missed in loads if missed) * grid.cores / self.hbm_rate
         useful = sum(min(t.bytes, tile.bytes(each.result)) for t, each in zip(stores, stage.stores, strict=True))
-        write_cost = (self.overflow if grid.pieces else self.spilled) * self.platform.value("gm.write_back_cost")
+        evicts = grid.pieces or any(_fills_l2(load, tile) for load in stage.loads)
+        write_cost = (self.overflow if evicts else self.spilled) * self.platform.value("gm.write_back_cost")
         writing = (sum(traffic.bytes for traffic in stores) - useful * (1 - write_cost)) * grid.cores / self.hbm_rate
         departure = (storing + self.store_latency) * bool(stores)
 
@@ -170,3 +171,7 @@ class Clock:
 def _is_own(work: Work) -> bool:
     """Whether no other tile loads the same elements."""
     return isinstance(work, Transfer) and work.nest is not None and work.axes >= work.nest.flow.extents.keys()
+
+
+def _fills_l2(work: Work, tile: Tile) -> bool:
+    return isinstance(work, Fetch) and not isinstance(work, FetchEnds) and _is_own(work) and not work.bypasses_l2(tile)
