@@ -82,3 +82,8 @@ def test_a_batch_that_shares_b_is_as_fast_as_one_tall_matrix():
     batched = products.layer((64,), True, 4, 1024, 1024, "float16", "float16", False, False, "bias_relu")
     tall = products.layer((), True, 256, 1024, 1024, "float16", "float16", False, False, "bias_relu")
     assert build(batched).estimate().duration_us == pytest.approx(build(tall).estimate().duration_us, rel=0.02)
+
+
+def test_a_tile_is_not_dismissed_for_its_first_chunk_of_k():
+    product = products.layer((), False, 8192, 8192, 8192, "float16", "float16", False, True, "plain")
+    assert likeliest_plan(product) == "256x128x256"

@@ -16,7 +16,7 @@ from isa_spec.platform import Platform
 _MOST_PLANS = 24
 _MOST_COSTED = 3000
 _REFINED = 3  # of a shape's routings
-_NEAR = 1.25  # of the best so far: a dearer one is not refined
+_NEAR = 1.25  # of the best so far: a dearer one is refined only if it is its shape's best
 _SAMENESS = 0.015
 
 
@@ -47,8 +47,8 @@ def _completions(shape: Plan, model: Model, least: float) -> Iterator[tuple[Plan
     chunked = chunkings(shape, model.problem, model.platform)
     routed = [(plan, model.cycles(plan)) for first in chunked[:1] for plan in routings(first, model)]
     yield from routed
-    for plan, cycles in sorted(routed, key=lambda each: each[1])[:_REFINED]:
-        if cycles < _NEAR * least:
+    for rank, (plan, cycles) in enumerate(sorted(routed, key=lambda each: each[1])[:_REFINED]):
+        if not rank or cycles < _NEAR * least:
             others = (replace(plan, tile_k=each.tile_k, step_k=each.step_k, stages=each.stages) for each in chunked[1:])
             yield from ((other, model.cycles(other)) for other in (*others, *sharings(plan)))
 
