@@ -124,3 +124,7 @@ def test_the_table_compares_only_shapes_that_every_chip_runs(capsys):
     assert table["duration_us"] == {
         str(shape): [shape.estimate(each).duration_us for each in ("A2", CHIPS["barriers"])]
     }
+
+
+def test_no_operand_goes_through_scratch_on_a_chip_with_no_l2():
+    assert Shape("matmul", (20_003, 64, 256)).kernel(CHIPS["small"]).listing.launches[0].vector is None

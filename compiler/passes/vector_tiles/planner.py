@@ -84,7 +84,8 @@ class Planner:
         is_needed_again = any(nest.along in access.strides for access in nest.outputs.values())
         overlaps = context.enabled("double-buffer") and context.choices.most_stages > 1 and platform.has_flags
         is_plain = all(map(constant, nest.extents.values())) and not (self.sizer.turns or nest.weaves)
-        is_allowed = cores > 1 and not context.options.portable and not platform.has_shared_counter
+        is_placed = platform.has_shared_counter or platform.domains > 1  # a row is then one core's
+        is_allowed = cores > 1 and not context.options.portable and not is_placed
         return is_long and is_needed_again and overlaps and is_plain and is_allowed and self._may_share()
 
     def _pipelines(self, passes: Passes, clocked: bool) -> Sequence[tuple[Reuse, Depths | None]]:

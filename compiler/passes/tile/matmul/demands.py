@@ -70,6 +70,8 @@ class Chip(Transfers):
         self.problem, dtype = problem, problem.dtype
         self.hbm_rate = platform.hbm_bandwidth / (platform.clock_mhz * 1e6)
         self.l2_rate = self.value("gm.l2_bandwidth") * 1e3 / platform.clock_mhz
+        if platform.l2_bytes < platform.cube_cores * platform.capacity[Memory.L1]:  # it keeps not even a wave's tiles
+            self.l2_rate = min(self.l2_rate, self.hbm_rate)
         self.fractal_cycles = 1 / platform.rate("mmad", dtype)
         self.l0_rates = [platform.rate("l1_to_l0", dtype, memory) for memory in (Memory.L0A, Memory.L0B)]
         self.vector_rate = platform.rate("vector_arithmetic", DType.F32) * REPEAT / DType.F32.size
