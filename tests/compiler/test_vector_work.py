@@ -269,3 +269,7 @@ def test_the_ladder_gains_and_explains_its_flat_rungs(capsys):
     assert len(times) == len(ladder.RUNGS) and times[-1] < 0.4 * times[0]
     for number, before, after in zip(rungs[1:], times, times[1:], strict=False):
         assert ("flat: " in "".join(lines[number + 1 : number + 2])) == (after > ladder.FLAT * before)
+
+
+def test_rows_that_only_just_fit_beside_their_weights_are_held_whole():
+    assert "wait_cross" not in mnemonics(Shape("layer_norm", (300, 12_288)).kernel("A5"))

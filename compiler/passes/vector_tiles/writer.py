@@ -6,6 +6,7 @@ from dataclasses import replace
 from compiler.ir.arithmetic import ceil_div, compare, product
 from compiler.ir.build import ONE, ZERO, constant, expr
 from compiler.ir.nodes import Block, Buffer, Expr, For, If, Stmt, Var
+from compiler.operations.sync import FENCE
 from compiler.options import Context
 from compiler.passes.dealing import block_count, deal
 from compiler.passes.vector_tiles.loops import TileLoop
@@ -17,7 +18,7 @@ from compiler.passes.vector_tiles.tiles import Home, Place, Value
 from compiler.passes.vector_tiles.transfers import Exchange, Transfer
 from compiler.passes.vector_tiles.work import Site
 from isa_spec.listing import Location
-from isa_spec.machine import Memory
+from isa_spec.machine import Memory, Pipe
 
 
 class Writer:
@@ -83,7 +84,12 @@ class Writer:
         return self._stage(stage, ONE, lambda _: place, "")
 
     def _stage(self, stage: Assigned, trips: Expr, place: Callable[[Expr], Place], name: str) -> Iterator[Stmt]:
-        return TileLoop(self, stage, trips, place).statements(name)
+        yield from TileLoop(self, stage, trips, place).statements(name)
+        held = sum(self.tile.bytes(slot.value) for slot in stage.distinct)
+        if not stage.repeats and self.plan.bytes + held > self.context.platform.capacity[Memory.UB]:
+            yield FENCE(
+                src=Pipe.V, dst=Pipe.MTE2, loc=self.loc
+            )  # the next loads need its room, so they cannot be early
 
     def buffer(self, value: Value, versions: int) -> Buffer:
         *outer, last = self.tile.dims(value)
