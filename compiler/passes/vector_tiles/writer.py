@@ -87,9 +87,7 @@ class Writer:
         yield from TileLoop(self, stage, trips, place).statements(name)
         held = sum(self.tile.bytes(slot.value) for slot in stage.distinct)
         if not stage.repeats and self.plan.bytes + held > self.context.platform.capacity[Memory.UB]:
-            yield FENCE(
-                src=Pipe.V, dst=Pipe.MTE2, loc=self.loc
-            )  # the next loads need its room, so they cannot be early
+            yield FENCE(src=Pipe.V, dst=Pipe.MTE2, loc=self.loc)  # or the next loads would want its room too soon
 
     def buffer(self, value: Value, versions: int) -> Buffer:
         *outer, last = self.tile.dims(value)
