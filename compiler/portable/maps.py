@@ -52,6 +52,8 @@ def lower_map(b: Builder, stmt: Map) -> None:
         return LOWERINGS[Map](b, stmt)
     extents = zip(stmt.dst.extents[-2:], stmt.dst.buffer.dims[-2:], strict=True)
     most = {extent: expr(min(b.greatest(extent), size)) for extent, size in extents if constant(extent) is None}
+    if ONE in most.values():  # as a constant it would be no axis, and a row would be spread as if it were a column
+        return _row_by_row(b, stmt)
     is_full = all_of(b.compare("eq", *pair) for pair in most.items())
     full = with_extents(stmt, most)
     with b.when(is_full):

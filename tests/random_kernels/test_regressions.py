@@ -5,7 +5,7 @@ import pytest
 
 import tilelang
 import tilelang.language as T
-from tests.random_kernels.harness import check
+from tests.random_kernels.harness import EMITTED, check
 
 pytestmark = pytest.mark.filterwarnings("ignore::tilelang.KernelWarning")
 
@@ -279,3 +279,16 @@ def test_an_element_that_all_lanes_share_reads_as_zero_outside_its_tensor():
 
     y = tilelang.compile(main, out_idx=[-1], pass_configs=AUTO_SYNC, checks="error")(3, np.ones((4, 3), np.int32))
     np.testing.assert_array_equal(y, [np.arange(64), [0] * 64, [7] * 64])
+
+
+def test_a_row_is_written_out_whole_to_at_most_one_row():
+    @T.prim_func
+    def main(X: T.Tensor((1, 37), "int32"), Y: T.Tensor((2, 9, 40), "int32")):
+        with T.Kernel(2, is_npu=True, threads=1) as cid, T.Scope("V"):
+            row, tile = T.alloc_ub((1, 37), "int32"), T.alloc_ub((9, 40), "int32")
+            T.copy(X, row)
+            T.tile.fill(tile, 0)
+            T.tile.broadcast(tile[0:cid, 0:37], row, axis=0)
+            T.copy(tile, Y[cid, :, :])
+
+    check(main, AUTO_SYNC, [("A2", 1, EMITTED)])
