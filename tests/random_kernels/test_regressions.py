@@ -292,3 +292,13 @@ def test_a_row_is_written_out_whole_to_at_most_one_row():
             T.copy(tile, Y[cid, :, :])
 
     check(main, AUTO_SYNC, [("A2", 1, EMITTED)])
+
+
+def test_a_tensor_whose_only_store_misses_it_can_be_written_out():
+    @T.prim_func
+    def main(Y: T.Tensor((4, 12))):
+        with T.Kernel(1, is_npu=True, threads=1), T.Scope("V"):
+            tile = T.alloc_ub((4, 13), "float32")
+            T.copy(tile[:, 0:12], Y[:, 13:25])
+
+    check(main, AUTO_SYNC, [("A2", 1, EMITTED)])

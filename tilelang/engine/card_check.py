@@ -113,6 +113,7 @@ def trial_of(kernel: JITKernel, written: JITKernel, program: Program, sizes: Map
         return _unchecked(lines, timing, f"it stops on made-up inputs ({fault.findings[0].kind}); give real ones")
     renamed = {program.parameters[name]: value for name, value in arguments.items()}
     actual, own_findings = _results(written, renamed)
+    actual = renamed | actual  # stores that can move nothing are not written out
     hazards = {finding.kind for finding in findings if finding.severity == Severity.HAZARD}
     for finding in own_findings:
         if finding.kind == "portability":
