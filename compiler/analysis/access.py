@@ -147,7 +147,7 @@ def _instruction_accesses(stmt: Instr, pipe: Pipe, ranges: Ranges) -> Iterator[A
 
 def _padded_bursts(stmt: Instr, ranges: Ranges) -> Region | None:
     """A burst whose start varies may end at a fixed place, well short of its latest start plus its most bytes."""
-    fields = dict(zip((operand.name for operand in stmt.opcode.operands), stmt.operands, strict=True))
+    fields = stmt.named_operands
     dst, pad, length = fields["dst"], fields.get("left_pad"), fields.get("bytes")
     if not (isinstance(dst, Address) and isinstance(pad, Expr) and isinstance(length, Expr)):
         return None

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from compiler.ir.arithmetic import Linear, Ranges, bounds, compare, linear
+from compiler.ir.arithmetic import Linear, Ranges, all_of, bounds, compare, linear
 from compiler.ir.build import TRUE, ZERO, constant, expr
 from compiler.ir.fold import fold
-from compiler.ir.nodes import Buffer, Call, Expr, Layout, Var, View
+from compiler.ir.nodes import Buffer, Call, Expr, Layout, Load, Store, Var, View
 from compiler.ir.traverse import is_pure, leaves, substitute
 from isa_spec.machine import Memory
 
@@ -113,6 +113,14 @@ def strides_of(buffer: Buffer) -> tuple[Expr, ...]:
     for extent in reversed(shape[1:]):
         strides.insert(0, strides[0] * extent)
     return tuple(strides[: len(shape)])
+
+
+def within_tensor(access: Load | Store, ranges: Ranges | None = None) -> Expr:
+    """Whether an element lies inside its tensor's declared shape. Only GM is ever checked."""
+    if access.buffer.memory is not Memory.GM:
+        return TRUE
+    limits, known = zip(access.indices, access.buffer.shape, strict=True), ranges or {}
+    return all_of(c for i, size in limits for c in (compare("ge", i, 0, known), compare("lt", i, size, known)))
 
 
 def element_offset(buffer: Buffer, indices: tuple[Expr, ...]) -> Expr:

@@ -346,6 +346,10 @@ class Instr(Stmt):
     operands: tuple[Expr | Address | str, ...]
     mask: Mask | None = None
 
+    @property
+    def named_operands(self) -> dict[str, Expr | Address | str]:
+        return dict(zip((operand.name for operand in self.opcode.operands), self.operands, strict=True))
+
 
 @node
 class Rotate(Stmt):

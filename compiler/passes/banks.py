@@ -70,7 +70,7 @@ class Clashes:
         self.work += repeats / rate
         if rate < 1:
             return  # its arithmetic hides a clash
-        addresses = dict(zip((operand.name for operand in stmt.opcode.operands), stmt.operands, strict=True))
+        addresses = stmt.named_operands
         for end in (0, 1):
             operands = [each for f in footprints for each in _operands(f, addresses[f.operand], ranges, end)]
             if self.interleaved and len(operands) > self.platform.value("ub.group_accesses"):

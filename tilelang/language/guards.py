@@ -5,11 +5,10 @@ from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
+from compiler.analysis.regions import within_tensor
 from compiler.ir import build
-from compiler.ir.arithmetic import all_of, compare
 from compiler.ir.nodes import Assign, Block, Call, Expr, For, If, Load, Parallel, Stmt, Store, Threads
 from compiler.ir.traverse import children, map_blocks, map_children, map_operands, rewrite, statements
-from isa_spec.machine import Memory
 from tilelang.language.scalars import logical
 
 
@@ -38,13 +37,6 @@ def _guard_anywhere(stmt: Stmt) -> Stmt:
     return _skip_if_outside(stmt) if isinstance(stmt, Store) else stmt
 
 
-def _within(access: Load | Store) -> Expr:
-    if access.buffer.memory is not Memory.GM:
-        return build.TRUE
-    axes = zip(access.indices, access.buffer.shape, strict=True)
-    return all_of(test for index, extent in axes for test in (compare("ge", index, 0), compare("lt", index, extent)))
-
-
 def _is_select(value: Any) -> bool:
     return isinstance(value, Call) and value.function == "select"
 
@@ -58,7 +50,7 @@ def _certain_loads(value: Any) -> Iterator[Load]:
 
 
 def _all_within(accesses: Iterable[Load | Store]) -> Expr:
-    return reduce(partial(logical, "and"), dict.fromkeys([build.TRUE, *map(_within, accesses)]))
+    return reduce(partial(logical, "and"), dict.fromkeys([build.TRUE, *map(within_tensor, accesses)]))
 
 
 def _or_zero(condition: Expr, value: Expr) -> Expr:
@@ -76,7 +68,7 @@ def _zero_if_any_outside(value: Expr) -> Expr:
 
 
 def _zero_each_outside(operand: Any) -> Any:
-    return rewrite(operand, lambda part: _or_zero(_within(part), part) if isinstance(part, Load) else part)
+    return rewrite(operand, lambda part: _or_zero(within_tensor(part), part) if isinstance(part, Load) else part)
 
 
 def _skip_if_outside(store: Store) -> Stmt:

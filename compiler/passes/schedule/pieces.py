@@ -111,7 +111,7 @@ def _widest(stmt: Instr, ranges: Ranges, platform: Platform) -> Lanes:
 
 def _steps(stmt: Instr, ranges: Ranges, platform: Platform) -> dict[str, int] | None:
     """The bytes by which each address moves with a repeat. None unless that is all that tells repeats apart."""
-    fields = dict(zip((operand.name for operand in stmt.opcode.operands), stmt.operands, strict=True))
+    fields = stmt.named_operands
     addresses = [name for name, value in fields.items() if isinstance(value, Address)]
     steps = {}
     for name in addresses:

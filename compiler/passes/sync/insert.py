@@ -300,7 +300,7 @@ def _height(graph: Dependences) -> int:
 def _is_small_multiply(stmt: Stmt, ranges: Ranges) -> Expr:
     if not (isinstance(stmt, Instr) and stmt.opcode.pipe is Pipe.M):
         return FALSE
-    operands = dict(zip((operand.name for operand in stmt.opcode.operands), stmt.operands, strict=True))
+    operands = stmt.named_operands
     m, n = operands["m"], operands["n"]
     assert isinstance(m, Expr) and isinstance(n, Expr)
     return compare("lt", ceil_div(m, FRACTAL_ROWS) * ceil_div(n, FRACTAL_ROWS), SELF_ORDERING_FRACTALS, ranges)

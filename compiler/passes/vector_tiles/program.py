@@ -343,7 +343,7 @@ class Program:
             return self._add(Reduce(result, (terms,), *where, how, axis, nest.extents[nest.along]))
         if self.form.passes is Passes.TEAM:
             own = self._add(Reduce(self._new(result, "part"), (terms,), *where, how, axis, of_piece=True))
-            return self._combine(result, own, how, step, self.level[self.made[terms]])
+            return self._combine(result, self._hand_on(own, result, step), how, step, self.level[self.made[terms]])
         level, total = self.level[self.made[terms]], self._new(terms, how)
         self._add(Compute(total, (), step.axes, step.loc, identity_of(how, total.dtype)), level=level)
         axes, combined = self.made[terms].axes, call(how, total.var, terms.var)
@@ -352,16 +352,19 @@ class Program:
         self.accumulations[adding] = []
         if self.form.passes is not Passes.SHARED:
             return self._add(Reduce(result, (total,), *where, how, axis), level=level + 1)
-        self._combine(
-            result, self._add(Reduce(self._new(result, "part"), (total,), *where, how, axis)), how, step, level
-        )
-        self.accumulations[adding] = self.works[-4:-2]
-        return result
+        own = self._add(Reduce(self._new(result, "part"), (total,), *where, how, axis))
+        self.accumulations[adding] = [self.made[own], handing := self._hand_on(own, result, step)]
+        return self._combine(result, handing, how, step, level)
 
-    def _combine(self, result: Value, own: Value, how: str, step: Step, level: int) -> Value:
-        """A reduction from this core's part of it and those of the others."""
-        name, where = self.nest.flow.names.fresh(f"{result.var.name}_parts"), (step.axes, step.loc)
-        self._add(Exchange(own, (own,), *where, name), makes=False)
+    def _hand_on(self, own: Value, result: Value, step: Step) -> Exchange:
+        """This core's part of a reduction goes to scratch."""
+        work = Exchange(own, (own,), step.axes, step.loc, self.nest.flow.names.fresh(f"{result.var.name}_parts"))
+        self._add(work, makes=False)
+        return work
+
+    def _combine(self, result: Value, handing: Exchange, how: str, step: Step, level: int) -> Value:
+        """A reduction from the parts that all the cores have handed on."""
+        name, where = handing.scratch_name, (step.axes, step.loc)
         parts = self._add(Exchange(self._new(result, "parts", shape=Shape.PARTS), (), *where, name), level=level + 1)
         return self._add(Reduce(result, (parts,), *where, how, 0))
 

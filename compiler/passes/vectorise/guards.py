@@ -2,19 +2,19 @@
 
 from collections.abc import Collection, Iterator
 
+from compiler.analysis.regions import within_tensor
 from compiler.analysis.taint import tainted_by
-from compiler.ir.arithmetic import Ranges, all_of, compare
+from compiler.ir.arithmetic import Ranges
 from compiler.ir.build import TRUE, call, const
-from compiler.ir.nodes import Block, Expr, If, Load, Node, Stmt, Store, Var
+from compiler.ir.nodes import Block, If, Load, Node, Stmt, Store, Var
 from compiler.ir.traverse import map_operands, rewrite, rewrite_statements, uses
-from isa_spec.machine import Memory
 
 
 def guard_elements(body: Block, ranges: Ranges) -> Block:
     """For the scalar unit to run."""
 
     def guarded_store(stmt: Stmt) -> Iterator[Stmt]:
-        condition = _in_range(stmt, ranges) if isinstance(stmt, Store) else TRUE
+        condition = within_tensor(stmt, ranges) if isinstance(stmt, Store) else TRUE
         yield stmt if condition == TRUE else If(condition, (stmt,), loc=stmt.loc)
 
     return rewrite_statements(guard_scalar_loads(body, (), ranges), guarded_store)
@@ -27,13 +27,6 @@ def guard_scalar_loads(body: Block, lanes: Collection[Var], ranges: Ranges) -> B
     def guarded(item: Node) -> Node:
         if not isinstance(item, Load) or uses(item, varying):
             return item
-        return call("select", _in_range(item, ranges), item, const(0, item.dtype))
+        return call("select", within_tensor(item, ranges), item, const(0, item.dtype))
 
     return rewrite_statements(body, lambda stmt: (map_operands(stmt, lambda operand: rewrite(operand, guarded)),))
-
-
-def _in_range(access: Load | Store, ranges: Ranges) -> Expr:
-    if access.buffer.memory is not Memory.GM:
-        return TRUE
-    limits = zip(access.indices, access.buffer.shape, strict=True)
-    return all_of(c for i, size in limits for c in (compare("ge", i, 0, ranges), compare("lt", i, size, ranges)))

@@ -14,7 +14,7 @@ from compiler.ir import arithmetic
 from compiler.ir.arithmetic import compare, maximum, minimum
 from compiler.ir.build import ONE, ZERO, call, constant, expr, instr, swapped_if
 from compiler.ir.nodes import Assign, Block, Expr, For, Scope, Stmt, Var
-from compiler.operations.sync import SET_CROSS, WAIT_CROSS
+from compiler.operations.sync import ACROSS_BLOCKS, SET_CROSS, WAIT_CROSS
 from compiler.passes.tile.grid import Tiler, even_tile
 from compiler.passes.tile.matmul.dealing import Share, on_vector_cores
 from compiler.passes.tile.matmul.operands import Feeder
@@ -30,7 +30,6 @@ _LEAST_ROW_BYTES = 2048
 _PHASE_WAVES = (1, 2, 4, 10)
 _ALL_PACKED, _PACKED = 0, 1
 """The cross-core flags among the cube cores, and from a block's vector cores to its cube core."""
-_ACROSS_BLOCKS = 0
 
 
 class _Reach(NamedTuple):
@@ -166,7 +165,7 @@ class Packing:
         """The signal passes on what the wait before it learnt, so it goes through an idle pipe and follows no work."""
         meeting = (
             WAIT_CROSS(id=_PACKED, loc=self.loc),
-            instr(f"set_cross.{Pipe.MTE3}", _ALL_PACKED, mode=_ACROSS_BLOCKS, loc=self.loc),
+            instr(f"set_cross.{Pipe.MTE3}", _ALL_PACKED, mode=ACROSS_BLOCKS, loc=self.loc),
             WAIT_CROSS(id=_ALL_PACKED, loc=self.loc),
         )
         waits = For(self.tiler.var("phase"), self._seen, count, meeting, loc=self.loc)
